@@ -1,0 +1,36 @@
+"""Few-shot image classification in JAX.
+
+config = fsl_jax.load_config("ier:cifar_fs,small")
+fsl_jax.train(config, "runs/ier")
+fsl_jax.evaluate("runs/ier", shots=(1, 5))
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from fsl_jax.errors import InputError
+
+if TYPE_CHECKING:
+    from fsl_jax.config import load_config
+    from fsl_jax.data.benchmarks import prepare
+    from fsl_jax.fewshot.evaluation import evaluate
+    from fsl_jax.models.export import load_model
+    from fsl_jax.training.run import train
+
+__version__ = "0.1.0"
+__all__ = ["InputError", "evaluate", "load_config", "load_model", "prepare", "train"]
+
+# Imported on first use: JAX takes seconds to load, and `--help` should not.
+_HOMES = {
+    "evaluate": "fewshot.evaluation",
+    "load_config": "config",
+    "load_model": "models.export",
+    "prepare": "data.benchmarks",
+    "train": "training.run",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

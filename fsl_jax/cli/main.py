@@ -1,0 +1,47 @@
+"""Few-shot image classification in JAX. Try: fsl-jax train --config=demo --workdir=runs/demo"""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from fsl_jax import __version__
+from fsl_jax.cli import evaluate, prepare, train
+from fsl_jax.errors import InputError
+
+_COMMANDS = {"prepare": prepare, "train": train, "evaluate": evaluate}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See `{self.prog} --help`.")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs a command, and returns its exit status: 0 done, 2 bad input, else a failure."""
+    parser = _Parser(prog="fsl-jax", description=__doc__, allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, module in _COMMANDS.items():
+        about = module.__doc__
+        command = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
+        module.add_arguments(command)
+        command.add_argument(
+            "--data_dir",
+            metavar="FOLDER",
+            help="where prepared data lives (default: $FSL_JAX_DATA, else ~/.cache/fsl_jax)",
+        )
+    try:
+        arguments = list(sys.argv[1:] if argv is None else argv)
+        args = argparse.Namespace()
+        if arguments[:1] == ["train"]:
+            args.overrides, arguments = train.take_overrides(arguments)
+        parser.parse_args(arguments, args)
+        _COMMANDS[args.command].run(args)
+    except (InputError, FloatingPointError) as error:
+        print(f"fsl-jax: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        print("fsl-jax: interrupted.", file=sys.stderr)
+        return 130
+    return 0

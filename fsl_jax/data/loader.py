@@ -1,0 +1,55 @@
+"""Training batches, each a function of (seed, step), so that resuming needs only the step."""
+
+import functools
+from typing import Any, NamedTuple
+
+import grain
+import numpy as np
+
+from fsl_jax.data.store import Split
+
+
+class Batch(NamedTuple):
+    """NumPy arrays on the host, JAX arrays in the step."""
+
+    images: Any  # [B, H, W, 3] uint8.
+    labels: Any  # [B] classes.
+    rows: Any  # [B] places in the split, and so in the memory bank.
+    negatives: Any  # [N] other rows, for the whole batch to be contrasted with.
+
+
+class _Batches:
+    """Item i is the batch of step i. Grain is far faster with whole batches than with images."""
+
+    def __init__(self, split: Split, batch_size: int, negatives: int, steps: int, seed: int):
+        self._images, self._labels = split.images, split.labels
+        self._batch_size, self._steps, self._seed = batch_size, steps, seed
+        self._negatives = min(negatives, len(split.images) - batch_size)
+
+    def __len__(self) -> int:
+        return self._steps
+
+    def __getitem__(self, step: int) -> Batch:
+        count, size = len(self._images), self._batch_size
+        epoch, place = divmod(step, count // size)
+        rows = _shuffled(count, self._seed, epoch)[place * size : (place + 1) * size]
+        # Drawing here takes time in proportion to the draw; on the device it would sort the bank.
+        rng = np.random.default_rng([self._seed, 1, step])
+        drawn = rng.choice(count, self._negatives + size, replace=False).astype(np.int32)
+        negatives = drawn[~np.isin(drawn, rows)][: self._negatives]
+        return Batch(np.asarray(self._images[rows]), self._labels[rows], rows, negatives)
+
+
+@functools.lru_cache(maxsize=2)
+def _shuffled(count: int, seed: int, epoch: int) -> np.ndarray:
+    return np.random.default_rng([seed, 0, epoch]).permutation(count).astype(np.int32)
+
+
+def batches(
+    split: Split, *, batch_size: int, negatives: int, steps: int, seed: int
+) -> grain.MapDataset[Batch]:
+    """The batches of a whole run: reshuffled each epoch, without the last partial batch.
+
+    Negatives are distinct and never the batch's own rows; a small split gives all that it has.
+    """
+    return grain.MapDataset.source(_Batches(split, batch_size, negatives, steps, seed))

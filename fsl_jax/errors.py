@@ -1,0 +1,26 @@
+"""Mistakes that the user can mend."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class InputError(ValueError):
+    """Bad input. The command line prints the message alone and exits with status 2."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
+    """The error for a name outside `known`, with the nearest one or else all of them."""
+    known = list(known)
+    near = difflib.get_close_matches(name, known, n=1, cutoff=0.75)
+    hint = f"Did you mean '{near[0]}'?" if near else f"Choose from: {', '.join(known)}."
+    return InputError(f"unknown {kind} '{name}'. {hint}")
+
+
+def choose(kind: str, name: str, options: Mapping[str, T]) -> T:
+    """`options[name]`, for a name that the user gave."""
+    if name not in options:
+        raise unknown(kind, name, options)
+    return options[name]

@@ -1,0 +1,1 @@
+"""Scoring on unseen classes: episodes, the classifier fitted in each, and the results."""

@@ -1,0 +1,55 @@
+"""Multinomial logistic regression, written so that `vmap` solves many episodes at once."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+_TOLERANCE = 1e-5
+_MAX_ITERATIONS = 5000
+
+
+def logistic_regression(
+    support: Array, labels: Array, query: Array, *, ways: int, c: float
+) -> Array:
+    """Logits [Q, ways] at the minimum of ½‖W‖² + c·Σ cross-entropy, with a free intercept.
+
+    Args:
+        support: [N, D] features.
+        labels: [N] their classes.
+        query: [Q, D] features.
+    """
+    # The intercept absorbs a shift, and without their common direction the features make a far
+    # better conditioned problem.
+    centre = support.mean(axis=0)
+    x = support - centre
+    with jax.default_matmul_precision("highest"):
+        dual, intercept = _solve(x, jax.nn.one_hot(labels, ways), c)
+        return (query - centre) @ (x.T @ dual) + intercept
+
+
+def _solve(x: Array, targets: Array, c: float) -> tuple[Array, Array]:
+    """Nesterov's method on W = xᵀ·dual, which has a row per example instead of per feature."""
+    count, width = x.shape
+    few = count <= width
+    gram = x @ x.T if few else x.T @ x  # The smaller of the two; they have the same norm.
+    # Softmax's curvature is at most ½, and the Frobenius norm bounds the largest eigenvalue.
+    smoothness = 1 + c * jnp.linalg.norm(gram) / 2
+    momentum = (jnp.sqrt(smoothness) - 1) / (jnp.sqrt(smoothness) + 1)
+
+    def iterate(carry: tuple) -> tuple:
+        iteration, _, previous, (dual, intercept) = carry
+        logits = (gram @ dual if few else x @ (x.T @ dual)) + intercept
+        error = jax.nn.softmax(logits) - targets
+        gradient, drift = dual + c * error, error.mean(axis=0)
+        point = dual - gradient / smoothness, intercept - 2 * drift
+        ahead = jax.tree.map(lambda new, old: new + momentum * (new - old), point, previous)
+        residual = jnp.maximum(jnp.abs(gradient).max() / c, jnp.abs(drift).max())
+        return iteration + 1, residual, point, ahead
+
+    start = jnp.zeros_like(targets), jnp.zeros_like(targets[0])
+    _, _, solution, _ = lax.while_loop(
+        lambda carry: (carry[0] < _MAX_ITERATIONS) & (carry[1] > _TOLERANCE),
+        iterate,
+        (0, jnp.inf, start, start),
+    )
+    return solution

@@ -1,0 +1,113 @@
+"""Scores a model on a split: embeds each image that the episodes use once, then solves them all."""
+
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy.special import stdtrit
+from tqdm.auto import tqdm
+
+from fsl_jax.data.store import Split
+from fsl_jax.fewshot.episodes import sample_episodes
+from fsl_jax.fewshot.logistic import logistic_regression
+from fsl_jax.fewshot.protocol import Protocol
+from fsl_jax.models.model import Model, batch_rows
+from fsl_jax.objectives.bank import unit
+from fsl_jax.views.augment import Augment
+
+_FEATURE_VALUES_AT_ONCE = 2**24
+
+
+def score(model: Model, split: Split, protocol: Protocol) -> list[dict[str, Any]]:
+    """For each number of shots, the mean accuracy and its 95% interval, in percent."""
+    episodes = sample_episodes(split, protocol)
+    support_rows, support = np.unique(episodes.support, return_inverse=True)
+    query_rows, query = np.unique(episodes.query, return_inverse=True)
+    support_features = _embed(model, split, support_rows, protocol, protocol.support_copies)
+    query_features = _embed(model, split, query_rows, protocol, copies=0)[:, 0]
+    scores = []
+    for shots in protocol.shots:
+        predictions = predict_episodes(
+            support_features, query_features, support[..., :shots], query, c=protocol.c
+        )
+        right = np.asarray(predictions) == np.arange(protocol.ways)[:, None]
+        accuracy, ci95 = mean_and_interval(100 * right.mean(axis=(1, 2)))
+        scores.append(
+            {
+                "classifier": "logistic_regression",
+                "ways": protocol.ways,
+                "shots": shots,
+                "episodes": protocol.episodes,
+                "accuracy": accuracy,
+                "ci95": ci95,
+            }
+        )
+    return scores
+
+
+def mean_and_interval(values: np.ndarray) -> tuple[float, float | None]:
+    """The mean, and half the width of its Student-t 95% interval (None for a single value)."""
+    count, mean = len(values), float(values.mean())
+    if count == 1:
+        return mean, None
+    return mean, float(stdtrit(count - 1, 0.975) * values.std(ddof=1) / math.sqrt(count))
+
+
+@functools.partial(jax.jit, static_argnames="c")
+def predict_episodes(
+    support_features: Array, query_features: Array, support: Array, query: Array, *, c: float
+) -> Array:
+    """The way predicted for each query, [episodes, ways, queries].
+
+    Args:
+        support_features: [S, copies, D].
+        query_features: [Q, D].
+        support: [episodes, ways, shots] indices into `support_features`.
+        query: [episodes, ways, queries] indices into `query_features`.
+    """
+    _, copies, width = support_features.shape
+    _, ways, shots = support.shape
+    labels = jnp.arange(ways).repeat(shots * copies)
+
+    def predict(episode: tuple[Array, Array]) -> Array:
+        known = unit(support_features[episode[0]]).reshape(-1, width)
+        asked = unit(query_features[episode[1]]).reshape(-1, width)
+        return (
+            logistic_regression(known, labels, asked, ways=ways, c=c).argmax(-1).reshape(ways, -1)
+        )
+
+    # Equal batches compile once; the last is filled up with repeats.
+    most = max(_FEATURE_VALUES_AT_ONCE // ((len(labels) + query[0].size) * width), 1)
+    batches = -(-len(support) // most)
+    order = np.resize(np.arange(len(support)), (batches, -(-len(support) // batches)))
+    predictions = jax.lax.map(jax.vmap(predict), (support[order], query[order]))
+    return predictions.reshape(-1, *query.shape[1:])[: len(query)]
+
+
+def _embed(model: Model, split: Split, rows: np.ndarray, protocol: Protocol, copies: int) -> Array:
+    """[rows, copies, D] features of augmented copies, or [rows, 1, D] of the images for 0."""
+    each = max(copies, 1)
+    # A copy's number fixes its augmentation, whichever other images the episodes happen to use.
+    numbers = (rows[:, None] * each + np.arange(each)).ravel()
+
+    def pixels(batch: np.ndarray) -> Array | np.ndarray:
+        images = split.images[batch // each]
+        return (
+            _augment(protocol.support_augment, protocol.seed, batch, images) if copies else images
+        )
+
+    bar = tqdm(list(batch_rows(numbers)), "embed", unit="batch", leave=False, delay=2, disable=None)
+    features = model.embed_batches(map(pixels, bar))[: len(numbers)]
+    if not np.isfinite(features).all():
+        raise FloatingPointError("the model's features are not finite, so it cannot be scored.")
+    return jnp.asarray(features.reshape(len(rows), each, -1))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _augment(augment: Augment, seed: int, numbers: Array, images: Array) -> Array:
+    keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(seed), numbers)
+    return jax.vmap(augment)(keys, images)

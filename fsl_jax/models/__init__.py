@@ -1,0 +1,1 @@
+"""Backbones, heads, their layers, and the exported model."""

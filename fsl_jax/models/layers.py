@@ -1,0 +1,79 @@
+"""Layers with PyTorch's conventions, which the papers' results rest on."""
+
+import math
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+
+class BatchNorm(nn.Module):
+    """BatchNorm over all but the last axis, with float32 statistics.
+
+    Unlike Flax's, it keeps the unbiased running variance, and it is a single multiply-add per
+    value, so the gradient needs no centred or normalised copy of the input.
+    """
+
+    momentum: float = 0.9
+    epsilon: float = 1e-5
+
+    @nn.compact
+    def __call__(self, x: Array, *, train: bool) -> Array:
+        shape, axes = x.shape[-1:], tuple(range(x.ndim - 1))
+        scale = self.param("scale", nn.initializers.ones, shape)
+        bias = self.param("bias", nn.initializers.zeros, shape)
+        running_mean = self.variable("batch_stats", "mean", jnp.zeros, shape)
+        running_var = self.variable("batch_stats", "var", jnp.ones, shape)
+        wide = x.astype(jnp.float32)
+        if train:
+            mean = wide.mean(axes)
+            var = jnp.maximum((wide * wide).mean(axes) - mean * mean, 0)
+            count = math.prod(x.shape[:-1])
+            running_mean.value += (1 - self.momentum) * (mean - running_mean.value)
+            unbiased = var * (count / max(count - 1, 1))
+            running_var.value += (1 - self.momentum) * (unbiased - running_var.value)
+        else:
+            mean, var = running_mean.value, running_var.value
+        gain = scale * jax.lax.rsqrt(var + self.epsilon)
+        return (wide * gain + (bias - mean * gain)).astype(x.dtype)
+
+
+def linear(x: Array, features: int, *, name: str) -> Array:
+    """A linear layer whose weights and biases start uniform in ±1/√fan-in."""
+    bound = x.shape[-1] ** -0.5
+
+    def init(key: Array, shape: tuple[int, ...], dtype: jnp.dtype) -> Array:
+        return jax.random.uniform(key, shape, dtype, -bound, bound)
+
+    return nn.Dense(features, dtype=x.dtype, kernel_init=init, bias_init=init, name=name)(x)
+
+
+def max_pool(x: Array) -> Array:
+    """2×2 max pooling of [N, H, W, C]; an odd last row or column is dropped."""
+    n, height, width, channels = x.shape
+    x = x[:, : height // 2 * 2, : width // 2 * 2]
+    return _window_max(x.reshape(n, height // 2, 2, width // 2, 2, channels))
+
+
+# The gradient goes to the first maximum alone, as in PyTorch. Remembering that corner in a byte
+# is cheaper than keeping the whole input to search it again.
+@jax.custom_vjp
+def _window_max(windows: Array) -> Array:
+    return _window_max_forward(windows)[0]
+
+
+def _window_max_forward(windows: Array) -> tuple[Array, Array]:
+    a, b, c, d = (windows[:, :, row, :, column] for row in (0, 1) for column in (0, 1))
+    best = jnp.maximum(jnp.maximum(a, b), jnp.maximum(c, d))
+    corner = jnp.where(a == best, 0, jnp.where(b == best, 1, jnp.where(c == best, 2, 3)))
+    return best, corner.astype(jnp.int8)
+
+
+def _window_max_backward(corner: Array, gradient: Array) -> tuple[Array]:
+    chosen = corner[:, :, None, :, None] == np.arange(4, dtype=np.int8).reshape(2, 1, 2, 1)
+    return (jnp.where(chosen, gradient[:, :, None, :, None], 0),)
+
+
+_window_max.defvjp(_window_max_forward, _window_max_backward)

@@ -1,0 +1,92 @@
+"""A trained network, ready to embed images."""
+
+import dataclasses
+import functools
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from fsl_jax import devices
+from fsl_jax.errors import InputError
+from fsl_jax.models.network import Network, Variables
+
+_IMAGES_PER_DEVICE = 256
+
+
+@dataclasses.dataclass(frozen=True)
+class Preprocessing:
+    """The network's input: RGB squares of `image_size`, with statistics on the 0–1 scale."""
+
+    image_size: int
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+    def __post_init__(self) -> None:
+        for name in ("mean", "std"):  # JSON gives lists; jit hashes them.
+            object.__setattr__(self, name, tuple(getattr(self, name)))
+
+    def normalise(self, pixels: Array) -> Array:
+        """[..., 3] pixels from 0 to 255, as the network takes them."""
+        return (pixels / 255 - jnp.array(self.mean)) / jnp.array(self.std)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Model:
+    """All that inference needs.
+
+    Attributes:
+        classes: the base classes, in the order of the classifier's outputs.
+        origin: `data` (name and fingerprint) and `step` that it was trained on and to, and how
+            its recipe augments `support` images.
+        base_mean: the mean feature of the base classes, if known.
+    """
+
+    network: Network
+    variables: Variables = dataclasses.field(repr=False)
+    preprocessing: Preprocessing
+    classes: tuple[str, ...]
+    origin: dict[str, Any]
+    base_mean: np.ndarray | None = dataclasses.field(default=None, repr=False)
+
+    def embed(self, images: ArrayLike) -> np.ndarray:
+        """[N, size, size, 3] uint8 images to [N, D] pooled features, not normalised."""
+        images = np.asarray(images)
+        size = self.preprocessing.image_size
+        if images.dtype != np.uint8 or images.shape[1:] != (size, size, 3) or not len(images):
+            raise InputError(
+                f"the model takes uint8 images shaped [N, {size}, {size}, 3], "
+                f"not {images.dtype} {list(images.shape)}."
+            )
+        batches = (images[rows] for rows in batch_rows(np.arange(len(images))))
+        return self.embed_batches(batches)[: len(images)]
+
+    def embed_batches(self, batches: Iterable[ArrayLike]) -> np.ndarray:
+        """The features of batches cut by `batch_rows`, joined. Pixels may be floats, 0 to 255."""
+        variables = jax.device_put(self.variables, devices.replicated())
+        features: list[Array] = []
+        for batch in batches:
+            pixels = jax.device_put(batch, devices.split()).astype(jnp.float32)
+            features.append(_features(self.network, self.preprocessing, variables, pixels))
+            # Stay one batch ahead of the device; more would only pile up images in its memory.
+            jax.block_until_ready(features[-2:-1])
+        return np.concatenate(features)
+
+
+def batch_rows(rows: np.ndarray) -> Iterator[np.ndarray]:
+    """Cuts `rows` into equal batches, so that one compilation serves all; the last is padded."""
+    size = _IMAGES_PER_DEVICE * jax.local_device_count()
+    for start in range(0, len(rows), size):
+        yield np.resize(rows[start : start + size], size)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _features(
+    network: Network, preprocessing: Preprocessing, variables: Variables, pixels: Array
+) -> Array:
+    outputs: Any = network.apply(variables, preprocessing.normalise(pixels))
+    return outputs["features"]

@@ -1,0 +1,33 @@
+"""Convolution as one matrix product: the CPU's best for 1×1 kernels and for RGB input."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+def patch_conv(x: Array, kernel: Array) -> Array:
+    """Stride-1 convolution of [N, H, W, C] with [k, k, C, K], zero-padded to keep the size."""
+    _, height, width, _ = x.shape
+    size = len(kernel)
+    halo = (size - 1) // 2, size // 2
+    x = jnp.pad(x, ((0, 0), halo, halo, (0, 0)))
+    shifts = [x[:, i : i + height, j : j + width] for i in range(size) for j in range(size)]
+    return _product(jnp.concatenate(shifts, axis=-1), kernel.reshape(-1, kernel.shape[-1]))
+
+
+@jax.custom_vjp
+def _product(patches: Array, weights: Array) -> Array:
+    return patches @ weights
+
+
+def _backward(saved: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
+    # For a single product over all pixels, XLA first writes a transposed copy of dy.
+    patches, weights = saved
+    groups = math.gcd(len(patches), 128)
+    grouped = (a.reshape(groups, -1, a.shape[-1]) for a in (patches, dy))
+    return dy @ weights.T, jnp.einsum("gtc,gtk->gck", *grouped).sum(axis=0)
+
+
+_product.defvjp(lambda patches, weights: (patches @ weights, (patches, weights)), _backward)

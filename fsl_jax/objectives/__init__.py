@@ -1,0 +1,1 @@
+"""The papers' equations, and the memory bank."""

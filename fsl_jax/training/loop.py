@@ -1,0 +1,67 @@
+"""Runs the step to the end, logging, validating and saving on the way."""
+
+import contextlib
+import math
+from collections.abc import Callable
+from pathlib import Path
+
+import grain
+
+from fsl_jax.data.loader import batches
+from fsl_jax.data.store import Split
+from fsl_jax.training.checkpoints import open_checkpoints, restore_or_start, save
+from fsl_jax.training.logs import MetricLog
+from fsl_jax.training.progress import Progress
+from fsl_jax.training.recipe import Recipe
+from fsl_jax.training.state import TrainState
+from fsl_jax.training.step import make_step
+
+Validate = Callable[[TrainState], dict[str, float]]
+
+
+def fit(recipe: Recipe, split: Split, workdir: Path, validate: Validate | None) -> TrainState:
+    """Trains from the workdir's newest checkpoint, or from scratch, and returns the last state."""
+    config, last = recipe.config, recipe.last_step
+    with contextlib.ExitStack() as stack:
+        checkpoints = stack.enter_context(open_checkpoints(workdir / "checkpoints"))
+        state = restore_or_start(checkpoints, recipe)
+        first = int(state.step)
+        log = stack.enter_context(contextlib.closing(MetricLog(workdir, first)))
+        if first == last:
+            return state
+
+        dataset = batches(
+            split,
+            batch_size=config.batch_size,
+            negatives=config.invariance.negatives if recipe.bank_rows else 0,
+            steps=last,
+            seed=config.seed,
+        )[first:]
+        ahead = grain.ReadOptions(num_threads=1, prefetch_buffer_size=8)
+        loader = stack.enter_context(contextlib.closing(iter(dataset.to_iter_dataset(ahead))))
+        # Compiled here, so that no speed or time left includes it.
+        train_step = make_step(recipe).lower(state, dataset[0]).compile()
+        progress = Progress(first, last, config.batch_size * recipe.views.copies)
+        stack.enter_context(progress.bar)
+
+        for step, batch in enumerate(loader, start=first + 1):
+            state, metrics = train_step(state, batch)
+            progress.add(metrics)
+            validates = validate and _is_due(step, config.eval.every * recipe.steps_per_epoch, last)
+            if validates or _is_due(step, config.log_every, last):
+                line = progress.wait()
+                if not math.isfinite(line["loss"]):
+                    raise FloatingPointError(
+                        f"the loss is {line['loss']} at step {step}. Try a lower learning rate."
+                    )
+                if validate and validates:
+                    line |= validate(state)
+                log.write(step, line)
+                progress.restart(line)
+            if _is_due(step, config.checkpoint_every, last):
+                save(checkpoints, state)
+    return state
+
+
+def _is_due(step: int, every: int, last: int) -> bool:
+    return step % every == 0 or step == last

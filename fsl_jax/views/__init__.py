@@ -1,0 +1,1 @@
+"""What the network sees of an image. Everything here runs on the device."""

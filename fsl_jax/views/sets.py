@@ -1,0 +1,41 @@
+"""The view sets that `config.views` can name."""
+
+from typing import Protocol
+
+from jax import Array
+
+from fsl_jax.views.augment import Augment
+from fsl_jax.views.transforms import (
+    TALL,
+    WHOLE,
+    WIDE,
+    ZOOMED,
+    ZOOMED_TALL,
+    ZOOMED_WIDE,
+    TransformSet,
+)
+
+
+class ViewSet(Protocol):
+    @property
+    def copies(self) -> int:
+        """M, the views of each image. Copy 0 is the untransformed one."""
+
+    @property
+    def labels(self) -> int:
+        """How many transformations the equivariance head tells apart."""
+
+    def __call__(self, key: Array, images: Array, augment: Augment) -> tuple[Array, Array]:
+        """uint8 [B, H, W, 3] to pixels [B, M, H, W, 3] from 0 to 255, and their labels [B, M]."""
+
+
+VIEW_SETS: dict[str, ViewSet] = {
+    "standard": TransformSet((WHOLE,), turns=1),
+    "m3": TransformSet((WHOLE, WIDE, TALL), turns=1),
+    "m4": TransformSet((WHOLE,), turns=4),
+    "m8": TransformSet((WHOLE, ZOOMED), turns=4),
+    "m12": TransformSet((WHOLE, WIDE, TALL), turns=4),
+    "m16": TransformSet((WHOLE, WIDE, TALL, ZOOMED), turns=4),
+    "m20": TransformSet((WHOLE, WIDE, TALL, ZOOMED_WIDE, ZOOMED_TALL), turns=4),
+    "m24": TransformSet((WHOLE, WIDE, TALL, ZOOMED, ZOOMED_WIDE, ZOOMED_TALL), turns=4),
+}

@@ -1,0 +1,34 @@
+import socket
+
+import pytest
+from helpers import write_binary_archive
+
+import fsl_jax
+from fsl_jax.data.sources import download
+
+
+@pytest.fixture(scope="session")
+def closed_url():
+    """A loopback port that we hold but do not listen on, so connections are refused."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{held.getsockname()[1]}/cifar-100-binary.tar.gz"
+
+
+@pytest.fixture(autouse=True)
+def isolated(monkeypatch, tmp_path, closed_url):
+    """No test touches the user's data folder or the real download."""
+    monkeypatch.setenv("FSL_JAX_DATA", str(tmp_path / "data"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(download, "CIFAR100_URL", closed_url)
+
+
+@pytest.fixture(scope="session")
+def data_dir(tmp_path_factory):
+    """Holds the glyphs, and a fabricated CIFAR-FS and FC100 with 20 images a class."""
+    folder = tmp_path_factory.mktemp("prepared")
+    archive = write_binary_archive(folder, per_class=20)
+    fsl_jax.prepare("glyphs", data_dir=folder)
+    for name in ("cifar_fs", "fc100"):
+        fsl_jax.prepare(name, archive, data_dir=folder)
+    return folder

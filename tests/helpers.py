@@ -1,0 +1,82 @@
+"""Fabricated data, written without any of the package's code, and small shared tools."""
+
+import io
+import json
+import pickle
+import tarfile
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from fsl_jax.data.class_splits import CIFAR_FS
+from fsl_jax.data.store import Split
+
+SHARED = Path(__file__).parents[2] / "shared"
+NAMES = sorted(name for names in CIFAR_FS.values() for name in names)
+
+
+def fake_cifar(per_class, seed=0):
+    """Noise images [N, 32, 32, 3] and their indices into NAMES, shuffled."""
+    rng = np.random.default_rng(seed)
+    labels = rng.permutation(np.repeat(np.arange(100), per_class))
+    return rng.integers(0, 256, (len(labels), 32, 32, 3), np.uint8), labels
+
+
+def write_tar(path, members):
+    with tarfile.open(path, "w:gz", compresslevel=1) as tar:
+        for name, content in members.items():
+            info = tarfile.TarInfo(f"{path.name.removesuffix('.tar.gz')}/{name}")
+            info.size = len(content)
+            tar.addfile(info, io.BytesIO(content))
+    return path
+
+
+def _planes(images):
+    return np.concatenate([images[..., c].reshape(len(images), -1) for c in range(3)], axis=1)
+
+
+def write_binary_archive(folder, per_class=2, seed=0):
+    images, labels = fake_cifar(per_class, seed)
+    records = np.column_stack([labels % 20, labels, _planes(images)]).astype(np.uint8)
+    members = {
+        "train.bin": records[30:].tobytes(),
+        "test.bin": records[:30].tobytes(),
+        "fine_label_names.txt": "\n".join([*NAMES, ""]).encode(),
+    }
+    return write_tar(folder / "cifar-100-binary.tar.gz", members)
+
+
+def write_python_archive(folder, per_class=2):
+    images, labels = fake_cifar(per_class)
+    members = {"meta": {"fine_label_names": NAMES}}
+    for part, rows in (("train", slice(70, None)), ("test", slice(70))):
+        members[part] = {"data": _planes(images[rows]), "fine_labels": labels[rows].tolist()}
+    pickles = {name: pickle.dumps(content, 2) for name, content in members.items()}
+    return write_tar(folder / "cifar-100-python.tar.gz", pickles)
+
+
+def write_folders(folder, per_class=2, parts=("",)):
+    for number, (image, label) in enumerate(zip(*fake_cifar(per_class), strict=True)):
+        path = folder / "images" / parts[number % len(parts)] / NAMES[label] / f"{number}.png"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(path)
+    return folder / "images"
+
+
+def noise_split(counts, size=16):
+    images = np.random.default_rng(0).integers(0, 256, (sum(counts), size, size, 3), np.uint8)
+    return Split("train", images, tuple(f"class {i}" for i in range(len(counts))), np.array(counts))
+
+
+def relative_error(ours, theirs):
+    theirs = np.asarray(theirs, np.float64)
+    return np.linalg.norm(np.asarray(ours, np.float64) - theirs) / np.linalg.norm(theirs)
+
+
+def read_metrics(workdir):
+    return [json.loads(line) for line in (workdir / "metrics.jsonl").read_text().splitlines()]
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}

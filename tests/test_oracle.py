@@ -1,0 +1,133 @@
+"""Against what the IER authors' code computes, in float64, from seeded weights and inputs."""
+
+import dataclasses
+import json
+import re
+from pathlib import Path
+
+import jax
+import numpy as np
+import optax
+import pytest
+from flax.traverse_util import flatten_dict, unflatten_dict
+from helpers import noise_split, relative_error
+from oracle import inputs
+
+from fsl_jax import load_config
+from fsl_jax.data.loader import Batch
+from fsl_jax.models.model import Preprocessing
+from fsl_jax.training.recipe import make_recipe
+from fsl_jax.training.state import TrainState
+from fsl_jax.training.step import make_step
+
+EXPECTED = json.loads((Path(__file__).parent / "oracle" / "expected.json").read_text())
+
+LAYERS = [
+    (r"layer(\d)\.0\.conv(\d)", r"backbone/block_\1/conv_\2"),
+    (r"layer(\d)\.0\.bn(\d)", r"backbone/block_\1/norm_\2"),
+    (r"layer(\d)\.0\.downsample\.0", r"backbone/block_\1/conv_shortcut"),
+    (r"layer(\d)\.0\.downsample\.1", r"backbone/block_\1/norm_shortcut"),
+    ("classifier", "classifier/output"),
+    ("eq_head", "equivariance_head"),
+    ("inv_head", "invariance_head"),
+    (r"\.0$", "/linear_1"),
+    (r"\.1$", "/norm_1"),
+    (r"\.3$", "/linear_2"),
+    (r"\.4$", "/norm_2"),
+    (r"\.6$", "/output"),
+]
+
+
+def our_name(theirs):
+    layer, _, leaf = theirs.rpartition(".")
+    for pattern, replacement in LAYERS:
+        layer = re.sub(pattern, replacement, layer)
+    if leaf.startswith("running_"):
+        return f"batch_stats/{layer}/{leaf.removeprefix('running_')}"
+    if leaf == "weight":
+        leaf = "scale" if "norm" in layer else "kernel"
+    return f"params/{layer}/{leaf}"
+
+
+@pytest.fixture(scope="module")
+def variables():
+    arrays = {
+        our_name(name): value.transpose(2, 3, 1, 0) if value.ndim == 4 else value.T
+        for name, value in inputs.state_dict(0).items()
+    }
+    return unflatten_dict(arrays, sep="/")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def true_float32():
+    with jax.default_matmul_precision("highest"):
+        yield
+
+
+@pytest.fixture(scope="module")
+def recipe():
+    """The shipped IER recipe. The oracle's inputs are normalised views already, with no dropout."""
+    overrides = {"batch_size": inputs.BATCH, "model.drop_rate": 0, "dtype": "float32"}
+    split = noise_split([2] * 32 + [1] * 32, size=32)
+    return dataclasses.replace(
+        make_recipe(load_config("ier:cifar_fs", overrides), split),
+        views=lambda key, views, augment: (views, np.tile(np.arange(16), (inputs.BATCH, 1))),
+        preprocessing=Preprocessing(32, mean=(0,) * 3, std=(1 / 255,) * 3),
+    )
+
+
+@pytest.mark.parametrize("size", [32, 84])
+def test_inference(recipe, variables, size):
+    outputs = jax.jit(recipe.network.apply)(variables, inputs.views(size)[:, 0])
+    ours = {name: value[0, :8] for name, value in outputs.items()}
+    ours["feature_norms"] = np.linalg.norm(outputs["features"], axis=-1)
+    for name, theirs in EXPECTED[f"inference_{size}"].items():
+        assert relative_error(ours[name], theirs) < 1e-4, name
+
+
+@pytest.fixture(scope="module")
+def three_steps(recipe, variables):
+    """The state and metrics after each step."""
+    state = TrainState(
+        step=np.int32(0),
+        opt_state=recipe.optimizer.init(variables["params"]),
+        bank=inputs.bank(),
+        teacher=None,
+        **variables,
+    )
+    batch = Batch(inputs.views(), inputs.LABELS, inputs.BANK_INDEX, inputs.NEGATIVE_INDEX)
+    step, history = make_step(recipe), []
+    for _ in range(3):
+        state, metrics = jax.tree.map(np.array, step(state, batch))
+        history.append((state, metrics))
+    return history
+
+
+@pytest.mark.parametrize(("step", "tolerance"), [(0, 1e-4), (1, 1e-3), (2, 2e-2)])
+def test_losses(three_steps, step, tolerance):
+    _, metrics = three_steps[step]
+    theirs = EXPECTED["ier"]["losses"][step]
+    for name, value in (theirs | {"loss": sum(theirs.values())}).items():
+        assert relative_error(metrics[name], value) < tolerance, name
+
+
+def test_first_gradients(three_steps, variables):
+    # After one step, SGD's momentum holds the gradient plus the weight decay.
+    momentum = optax.tree.get(three_steps[0][0].opt_state, "trace")
+    grads = jax.tree.map(lambda m, w: m - 5e-4 * w, momentum, variables["params"])
+    grads = flatten_dict({"params": grads}, sep="/")
+    for name, theirs in EXPECTED["ier"]["first_gradient_norms"].items():
+        assert relative_error(np.linalg.norm(grads[our_name(name)]), theirs) < 1e-3, name
+
+
+def test_bank_statistics_and_weights(three_steps):
+    first, last = three_steps[0][0], three_steps[-1][0]
+    running_mean = first.batch_stats["backbone"]["block_1"]["norm_1"]["mean"]
+    for name, ours in (
+        ("bank_row_5_after_first_step", first.bank[5]),
+        ("layer1_bn1_running_mean_after_first_step", running_mean),
+        ("final_classifier_bias", last.params["classifier"]["output"]["bias"]),
+    ):
+        assert relative_error(ours[:8], EXPECTED["ier"][name]) < 1e-3, name
+    untouched = np.setdiff1d(np.arange(inputs.BANK_ROWS), inputs.BANK_INDEX)
+    np.testing.assert_array_equal(last.bank[untouched], inputs.bank()[untouched])
