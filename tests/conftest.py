@@ -1,9 +1,11 @@
 import socket
 
+import jax
 import pytest
 from helpers import write_binary_archive
 
 import fsl_jax
+from fsl_jax.cli.main import main
 from fsl_jax.data.sources import download
 
 
@@ -32,3 +34,28 @@ def data_dir(tmp_path_factory):
     for name in ("cifar_fs", "fc100"):
         fsl_jax.prepare(name, archive, data_dir=folder)
     return folder
+
+
+@pytest.fixture
+def refusal(capsys):
+    """Runs a command that must exit with status 2 before any compilation; gives its one line."""
+    compiled = []
+
+    def listen(event, duration, **details):
+        if "compile" in event:
+            compiled.append(event)
+
+    def run(*arguments):
+        capsys.readouterr()
+        assert main(arguments) == 2
+        assert not compiled
+        out, err = capsys.readouterr()
+        assert not out
+        (line,) = err.splitlines()
+        jax.jit(lambda: 0)()
+        assert compiled, "the listener sees compilations"
+        return line
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield run
+    jax.monitoring.unregister_event_duration_listener(listen)

@@ -1,0 +1,34 @@
+# Every target makes its own virtual environment. For another Python or an accelerator:
+#   make test PYTHON=python3.12 VENV=.venv-3.12
+#   make demo EXTRAS=cuda VENV=.venv-cuda
+PYTHON ?= python3
+VENV ?= .venv
+EXTRAS ?=
+
+BIN := $(VENV)/bin
+comma := ,
+
+.PHONY: install demo test lint check-install
+
+install: $(VENV)/.installed
+
+$(VENV)/.installed: pyproject.toml setup.py
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or newer is needed: make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[dev$(if $(EXTRAS),$(comma)$(EXTRAS))]'
+	@touch $@
+
+demo: install
+	$(BIN)/fsl-jax train --config=demo --workdir=runs/demo
+
+test: install
+	$(BIN)/pytest -q --numprocesses=2 --dist=loadfile
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+check-install: install
+	bash .ci/check-install $(BIN)

@@ -1,0 +1,78 @@
+import os
+import subprocess
+import sys
+
+import pytest
+from helpers import write_binary_archive
+
+from fsl_jax.cli.main import main
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--config.epocs=3", "unknown config key 'epocs'. Did you mean 'epochs'?"),
+        ("--config.loss.invarience=0", "Did you mean 'loss.invariance'?"),
+        ("--config.learning_rate=1", "optimizer.learning_rate"),
+        ("--config=maml:cifar_fs", "unknown config 'maml'. Choose from: demo, ier, rfs."),
+        ("--config=absent.py", "absent.py does not exist"),
+        ("--config=ier:cifarfs", "Did you mean 'cifar_fs'?"),
+        ("--config=ier:cifar_fs,tiny", "unknown config option 'tiny'"),
+        ("--config.epochs=many", "config.epochs must be a whole number"),
+        ("--config.epochs=None", "config.epochs must be a whole number"),
+        ("--config.batch_size=0", "config.batch_size must be"),
+        ("--config.batch_size=1280", "too large for 1280 training images"),
+        ("--config.optimizer.learning_rate=nan", "config.optimizer.learning_rate must be"),
+        ("--config.model.widths=8,8", "4 values"),
+        ("--config.augment.flip=maybe", "true or false"),
+        ("--config.augment.flip false", "--config.augment.flip=VALUE"),
+        ("--config.views=m5", "unknown view set 'm5'"),
+        ("--config.views=standard", "needs transformations"),
+        ("--config.dtype=float16", "unknown dtype"),
+        ("--config=rfs --config.loss.class=0", "nothing to train"),
+        ("--config.eval.shots=1,10", "10 shots and 15 queries need 25 images"),
+        ("--config.eval.ways=17", "the val split has 16"),
+        ("--epochs=3", "unrecognized arguments: --epochs=3"),
+    ],
+)
+def test_train_refuses_before_compiling(flags, message, refusal, data_dir, tmp_path):
+    common = "--config=ier:cifar_fs", f"--workdir={tmp_path / 'run'}", f"--data_dir={data_dir}"
+    assert message in refusal("train", *common, *flags.split())
+    assert not (tmp_path / "run").exists()
+
+
+def test_train_without_data_or_network_says_what_to_fetch(refusal, tmp_path):
+    line = refusal("train", "--config=ier:cifar_fs", f"--workdir={tmp_path / 'run'}")
+    assert "cifar-100-binary.tar.gz" in line
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_file_as_workdir_is_refused(refusal, data_dir):
+    flags = "--config=demo", f"--workdir={__file__}", f"--data_dir={data_dir}"
+    assert "as a folder" in refusal("train", *flags)
+
+
+def test_evaluate_without_a_model(refusal, tmp_path):
+    assert "no model in" in refusal("evaluate", f"--model={tmp_path}")
+
+
+def test_a_batch_that_the_devices_do_not_divide(tmp_path):
+    flags = "--config=demo", "--config.batch_size=12", f"--workdir={tmp_path}"
+    env = os.environ | {"JAX_NUM_CPU_DEVICES": "8", "JAX_PLATFORMS": "cpu"}
+    command = [sys.executable, "-m", "fsl_jax", "train", *flags]
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert done.returncode == 2
+    (line,) = done.stderr.splitlines()
+    assert "12, which the 8 devices do not divide" in line
+
+
+def test_prepare_reports_the_splits(tmp_path, capsys):
+    assert main(["prepare", "fc100", f"--source={write_binary_archive(tmp_path)}"]) == 0
+    assert "train 60 classes 120 images" in " ".join(capsys.readouterr().out.split())
+
+
+def test_help_does_not_import_jax():
+    command = [sys.executable, "-X", "importtime", "-m", "fsl_jax", "train", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "--workdir" in done.stdout
+    assert "jax" not in {line.split("|")[-1].strip() for line in done.stderr.splitlines()}

@@ -1,0 +1,68 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import noise_split
+
+from fsl_jax import load_config
+from fsl_jax.training.recipe import make_recipe
+
+SPLIT = noise_split([128] * 5, size=32)  # Ten steps an epoch.
+
+
+def test_a_name_and_its_file_are_the_same():
+    file = Path(__file__).parents[1] / "configs" / "ier.py"
+    assert load_config(f"{file}:fc100,small") == load_config("ier:fc100,small")
+
+
+def test_a_users_file_can_build_on_a_shipped_one(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from fsl_jax.configs import ier\n"
+        "def get_config(argument):\n"
+        "    c = ier.get_config(argument)\n"
+        "    c.views = 'm8'\n"
+        "    return c\n"
+    )
+    expected = load_config("ier:fc100", {"views": "m8"})
+    assert load_config(f"{tmp_path}/mine.py:fc100") == expected
+
+
+@pytest.mark.parametrize(
+    ("key", "text", "value"),
+    [
+        ("loss.invariance", "0", 0.0),
+        ("optimizer.learning_rate", "1e-2", 0.01),
+        ("augment.flip", "False", False),
+        ("max_steps", "7", 7),
+        ("data.images_per_class", "None", None),
+        ("eval.shots", "5", (5,)),
+        ("model.widths", "(8, 8,16,16)", (8, 8, 16, 16)),
+        ("optimizer.decay_epochs", "()", ()),
+    ],
+)
+def test_overrides_are_parsed_by_the_keys_type(key, text, value):
+    parsed = load_config("ier:cifar_fs,small", {key: text})[key]
+    assert (parsed, type(parsed)) == (value, type(value))
+
+
+@pytest.mark.parametrize(
+    ("spec", "epochs_at_each_rate"),
+    [
+        ("ier:cifar_fs", [60, 5]),
+        ("ier:fc100", [60, 5]),
+        ("rfs:cifar_fs", [45, 15, 15, 15]),
+        ("ier:cifar_fs,small", [8, 2]),
+        ("rfs:cifar_fs,small", [8, 2]),
+    ],
+)
+def test_schedules_are_the_papers(spec, epochs_at_each_rate):
+    recipe = make_recipe(load_config(spec), SPLIT)
+    rates = 0.05 * 0.1 ** np.arange(len(epochs_at_each_rate))
+    expected = np.repeat(rates, 10 * np.array(epochs_at_each_rate))
+    np.testing.assert_allclose(recipe.schedule(np.arange(recipe.last_step)), expected, rtol=1e-5)
+
+
+def test_max_steps_ends_early_on_the_same_schedule():
+    recipe = make_recipe(load_config("ier:cifar_fs,small", {"max_steps": 20}), SPLIT)
+    assert recipe.last_step == 20
+    assert recipe.schedule(19) == pytest.approx(0.05)

@@ -1,0 +1,49 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy.special import log_softmax
+
+from fsl_jax.objectives.bank import new_bank, unit, update_bank
+from fsl_jax.objectives.losses import class_loss, equivariance_loss, invariance_loss
+
+
+def unit_vectors(rng, *shape):
+    x = rng.standard_normal(shape)
+    return x / np.linalg.norm(x, axis=-1, keepdims=True)
+
+
+@pytest.mark.parametrize(("seed", "temperature"), [(0, 1.0), (1, 0.1), (2, 4.0)])
+def test_invariance_loss_is_equation_3(seed, temperature):
+    rng = np.random.default_rng(seed)
+    v, past, negatives = (unit_vectors(rng, *shape, 8) for shape in ((3, 4), (3,), (20,)))
+    expected = np.empty((3, 4))
+    for image, copy in np.ndindex(3, 4):
+        reference = v[image, 0] if copy else past[image]
+        match = np.exp(reference @ v[image, copy] / temperature)
+        others = np.exp(negatives @ v[image, copy] / temperature).sum()
+        expected[image, copy] = -np.log(match / (match + others))
+    ours = invariance_loss(*map(jnp.asarray, (v, past, negatives)), temperature=temperature)
+    np.testing.assert_allclose(ours, expected, rtol=1e-4, atol=1e-6)
+
+
+def test_cross_entropies_take_their_labels_from_the_right_axis():
+    logits = np.random.default_rng(0).standard_normal((4, 4, 4), np.float32)
+    labels, surprise = np.array([2, 0, 3, 1]), -log_softmax(logits, axis=-1)
+    by_image = [[surprise[b, m, labels[b]] for m in range(4)] for b in range(4)]
+    by_copy = [[surprise[b, m, labels[m]] for m in range(4)] for b in range(4)]
+    np.testing.assert_allclose(class_loss(logits, labels), by_image, rtol=1e-5)
+    np.testing.assert_allclose(equivariance_loss(logits, np.tile(labels, (4, 1))), by_copy, 1e-5)
+
+
+def test_bank_starts_as_unit_rows_and_moves_only_the_given_ones():
+    bank = new_bank(jax.random.key(0), 10, 4)
+    np.testing.assert_allclose(np.linalg.norm(bank, axis=1), 1, rtol=1e-5)
+    expected = np.array(bank)
+    expected[[7, 2]] = 0.75 * expected[[7, 2]] + 0.25 * 5
+    moved = update_bank(bank, jnp.array([7, 2]), jnp.full((2, 4), 5.0), momentum=0.75)
+    np.testing.assert_allclose(moved, expected, rtol=1e-6)
+
+
+def test_a_zero_vector_has_a_finite_gradient():
+    assert np.isfinite(jax.grad(lambda x: unit(x).sum())(jnp.zeros(4))).all()

@@ -1,0 +1,107 @@
+import itertools
+import json
+import os
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+from helpers import noise_split
+
+from fsl_jax import load_config
+from fsl_jax.data.loader import batches
+from fsl_jax.training.recipe import make_recipe
+from fsl_jax.training.state import abstract_state, initial_state
+from fsl_jax.training.step import make_step
+
+SPLIT = noise_split([10] * 4, size=32)
+TINY = {
+    "batch_size": 8,
+    "views": "m8",
+    "model.widths": (4, 8, 8, 16),
+    "model.dropblock_ramp_steps": 1,
+    "optimizer.learning_rate": 0.01,
+    "dtype": "float32",
+}
+
+
+def set_up(overrides):
+    recipe = make_recipe(load_config("ier:cifar_fs", TINY | overrides), SPLIT)
+    return recipe, batches(SPLIT, batch_size=8, negatives=16, steps=3, seed=recipe.config.seed)
+
+
+def run_steps(overrides):
+    """Three steps with every source of randomness on. Returns the last state and all metrics."""
+    recipe, loader = set_up(overrides)
+    state, step, history = initial_state(recipe), make_step(recipe), []
+    for batch in loader:
+        old = state
+        state, metrics = step(state, batch)
+        assert all(leaf.is_deleted() for leaf in jax.tree.leaves(old)), "the state is donated"
+        history.append({name: float(value) for name, value in metrics.items()})
+    return state, history
+
+
+@pytest.fixture(scope="module")
+def history():
+    return run_steps({})[1]
+
+
+def in_new_process(devices):
+    code = (
+        f"import json, jax; jax.config.update('jax_num_cpu_devices', {devices}); import test_step\n"
+        "state, history = test_step.run_steps({})\n"
+        "print(json.dumps([len(state.bank.devices()), history]))"
+    )
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "JAX_PLATFORMS": "cpu"}
+    used, history = json.loads(subprocess.check_output([sys.executable, "-c", code], env=env))
+    assert used == devices
+    return history
+
+
+def test_eight_devices_give_one_devices_losses(history):
+    for eight, one in zip(in_new_process(devices=8), history, strict=True):
+        assert eight == pytest.approx(one, rel=2e-4)
+
+
+def test_another_seed_gives_other_losses_and_weights_scale_their_terms(history):
+    _, other = run_steps({"seed": 1, "loss.equivariance": 0.5, "loss.invariance": 2})
+    assert abs(other[0]["class"] - history[0]["class"]) > 1e-3
+    for m in other:
+        assert m["loss"] == pytest.approx(m["class"] + m["equivariance"] / 2 + 2 * m["invariance"])
+
+
+def test_bfloat16_computes_nearly_the_same_and_keeps_float32_state(history):
+    state, rounded = run_steps({"dtype": "bfloat16"})
+    assert {str(leaf.dtype) for leaf in jax.tree.leaves(state)} == {"float32", "int32"}
+    assert rounded[0] == pytest.approx(history[0], rel=0.02)
+    assert rounded[0] != history[0]
+
+
+@pytest.mark.parametrize(("equivariance", "invariance"), list(itertools.product((0, 1), (0, 1))))
+def test_a_loss_that_is_off_has_no_term_head_or_bank(equivariance, invariance):
+    recipe, loader = set_up({"loss.equivariance": equivariance, "loss.invariance": invariance})
+    state, metrics = make_step(recipe).eval_shape(abstract_state(recipe), loader[0])
+    for term, on in (("equivariance", equivariance), ("invariance", invariance)):
+        assert (term in metrics) == (f"{term}_head" in state.params) == bool(on)
+    assert (state.bank is not None) == bool(invariance)
+
+
+def test_the_bfloat16_step_lowers_for_accelerators():
+    recipe, loader = set_up({"dtype": "bfloat16"})
+    traced = make_step(recipe).trace(abstract_state(recipe), loader[0])
+    for platform in ("cuda", "tpu"):
+        lines = traced.lower(lowering_platforms=(platform,)).as_text().splitlines()
+        convolutions = [line for line in lines if "stablehlo.convolution" in line]
+        assert len(convolutions) == 3 * 16 - 2  # The image needs no gradient.
+        assert not any("f32" in line for line in convolutions)
+
+
+def test_linear_layers_start_uniform_by_fan_in():
+    recipe, _ = set_up({"model.widths": (4, 4, 4, 256), "model.head_layers": 1})
+    head = initial_state(recipe).params["invariance_head"]
+    assert set(head) == {"linear_1", "norm_1", "output"}
+    for values in head["linear_1"].values():
+        quartiles = np.quantile(values, [0, 0.25, 0.75, 1]) * 16
+        np.testing.assert_allclose(quartiles, [-1, -0.5, 0.5, 1], atol=0.15)

@@ -1,0 +1,211 @@
+"""Whole runs, through the command line."""
+
+import json
+import shutil
+
+import jax
+import numpy as np
+import pytest
+from helpers import read_metrics, snapshot, write_binary_archive
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import fsl_jax
+from fsl_jax.cli.main import main
+from fsl_jax.data.benchmarks import open_data
+
+# 16 steps an epoch.
+TINY = (
+    "--config=ier:cifar_fs,small --config.model.widths=4,4,4,8 --config.views=m4 "
+    "--config.data.images_per_class=2 --config.batch_size=8 --config.epochs=2 "
+    "--config.optimizer.decay_epochs=1 --config.log_every=5 --config.checkpoint_every=10 "
+    "--config.eval.every=1 --config.eval.episodes=20"
+)
+
+
+def train(workdir, data_dir, *more):
+    return main(["train", *TINY.split(), f"--workdir={workdir}", f"--data_dir={data_dir}", *more])
+
+
+def read(path):
+    return json.loads(path.read_text())
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory, data_dir):
+    workdir = tmp_path_factory.mktemp("runs") / "a run"
+    assert train(workdir, data_dir) == 0
+    return workdir
+
+
+@pytest.fixture
+def copy(run, tmp_path):
+    return shutil.copytree(run, tmp_path / "copy")
+
+
+def test_metrics_and_tensorboard(run):
+    lines = read_metrics(run)
+    assert [line["step"] for line in lines] == [5, 10, 15, 16, 20, 25, 30, 32]
+    assert [line["step"] for line in lines if "val_1shot" in line] == [16, 32]
+    for line in lines:
+        terms = line["class"] + line["equivariance"] + line["invariance"]
+        assert line["loss"] == pytest.approx(terms)
+        assert line["learning_rate"] == pytest.approx(0.05 if line["step"] <= 16 else 0.005)
+        assert line["images_per_second"] > 0
+    events = EventAccumulator(str(run / "tensorboard")).Reload().Scalars("loss")
+    assert [(e.step, e.value) for e in events] == [(x["step"], x["loss"]) for x in lines]
+
+
+def test_config_and_results_say_what_was_run(run, data_dir):
+    config, results = read(run / "config.json"), read(run / "results.json")
+    assert (config["batch_size"], config["versions"]["jax"]) == (8, jax.__version__)
+    assert results["data"]["fingerprint"] == open_data("cifar_fs", data_dir).fingerprint
+    assert (results["data"]["split"], results["data"]["complete"]) == ("test", False)
+    assert results["data"]["classes_seen_in_training"] == 0
+    assert results["protocol"]["support_augment"] == {"padding": 4, "jitter": 0.0, "flip": True}
+    assert [(s["ways"], s["shots"], s["episodes"]) for s in results["scores"]] == [
+        (5, 1, 20),
+        (5, 5, 20),
+    ]
+
+
+@pytest.mark.parametrize("folder", [".", "model"])
+def test_evaluate_repeats_the_runs_score(run, folder, data_dir, tmp_path, capsys):
+    output = tmp_path / "new" / "scores.json"
+    flags = [f"--model={run / folder}", "--episodes=20", f"--data_dir={data_dir}"]
+    assert main(["evaluate", *flags, f"--output={output}"]) == 0
+    assert read(output) == read(run / "results.json")
+    printed = capsys.readouterr().out
+    assert f"5-way 1-shot  {read(output)['scores'][0]['accuracy']:.2f}%" in printed
+    assert "lacks images" in printed
+
+
+def test_validation_scores_are_on_validation_classes(run, data_dir):
+    results = fsl_jax.evaluate(run, split="val", episodes=20, data_dir=data_dir)
+    last = read_metrics(run)[-1]
+    assert [s["accuracy"] for s in results["scores"]] == [last["val_1shot"], last["val_5shot"]]
+
+
+def test_scoring_on_trained_classes_says_so(run, data_dir, capsys):
+    flags = [f"--model={run}", "--data=fc100", "--episodes=20", f"--data_dir={data_dir}"]
+    assert main(["evaluate", *flags]) == 0
+    assert "trained on 11 of these classes" in capsys.readouterr().out
+
+
+def test_the_exported_model_embeds_any_number_of_images(run, data_dir):
+    model = fsl_jax.load_model(run)
+    images = open_data("cifar_fs", data_dir).split("train").first(2).images
+    features = model.embed(np.tile(images, (3, 1, 1, 1)))
+    assert features.shape == (384, 8)
+    np.testing.assert_allclose(model.embed(images[5:6])[0], features[5 + 256], atol=1e-4)
+    np.testing.assert_allclose(model.base_mean, features.mean(0), atol=1e-4)
+    with pytest.raises(fsl_jax.InputError, match="uint8"):
+        model.embed(images / 255)
+
+
+def test_the_same_seed_stopped_and_resumed_gives_the_same_bits(run, data_dir, tmp_path):
+    workdir = tmp_path / "resumed"
+    assert train(workdir, data_dir, "--config.max_steps=15") == 0
+    # As if it had been killed before its last save, and in the middle of a line.
+    shutil.rmtree(workdir / "checkpoints" / "15")
+    with (workdir / "metrics.jsonl").open("a") as file:
+        file.write('{"step": 2')
+    kept = read_metrics_text(workdir)[:2]
+    assert train(workdir, data_dir) == 0
+
+    assert read_metrics_text(workdir)[:2] == kept
+    for ours, unbroken in zip(read_metrics(workdir), read_metrics(run), strict=True):
+        assert ours | {"images_per_second": 0} == unbroken | {"images_per_second": 0}
+    for name in ("model/weights.safetensors", "results.json"):
+        assert (workdir / name).read_bytes() == (run / name).read_bytes()
+
+
+def read_metrics_text(workdir):
+    return (workdir / "metrics.jsonl").read_text().splitlines()
+
+
+def test_a_finished_run_trains_no_further(copy, run, data_dir):
+    assert train(copy, data_dir, "--config.eval.episodes=0") == 0
+    for name in ("model/weights.safetensors", "metrics.jsonl", "results.json"):
+        assert (copy / name).read_bytes() == (run / name).read_bytes()
+
+
+def test_a_longer_run_does_not_keep_the_shorter_ones_scores(copy, data_dir):
+    more = "--config.epochs=3", "--config.max_steps=33", "--config.eval.episodes=0"
+    assert train(copy, data_dir, *more) == 0
+    assert fsl_jax.load_model(copy).origin["step"] == 33
+    assert not (copy / "results.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [("--config.seed=1", "seed was 0 and is now 1"), ("--config.epochs=1", "is at step 32")],
+)
+def test_another_run_is_refused_and_the_workdir_kept(copy, data_dir, flag, message, capsys):
+    before = snapshot(copy)
+    assert train(copy, data_dir, flag) == 2
+    assert message in capsys.readouterr().err
+    assert snapshot(copy) == before
+
+
+def test_other_data_is_refused(copy, tmp_path, capsys):
+    fsl_jax.prepare("cifar_fs", write_binary_archive(tmp_path, per_class=20, seed=1))
+    assert train(copy, tmp_path / "data") == 2
+    assert "data_fingerprint was" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["config.json", "results.json"])
+def test_someone_elses_folder_is_refused(name, data_dir, tmp_path):
+    (tmp_path / name).write_text('{"mine": 1}')
+    assert train(tmp_path, data_dir) == 2
+    assert snapshot(tmp_path) == {tmp_path / name: b'{"mine": 1}'}
+
+
+def test_divergence_stops_the_run_and_is_not_saved(data_dir, tmp_path, capsys):
+    rfs = "--config=rfs:cifar_fs", "--config.loss.equivariance=0"
+    assert train(tmp_path, data_dir, *rfs, "--config.optimizer.learning_rate=1e30") == 1
+    assert "at step 5" in capsys.readouterr().err
+    assert not list((tmp_path / "checkpoints").iterdir())
+    assert main(["evaluate", f"--model={tmp_path}"]) == 2
+    assert "has not finished" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("name", "spoil", "message"),
+    [
+        ("weights.safetensors", lambda b: b[:-4] + b"flip", "damaged"),
+        ("model.json", lambda b: b[:100], "damaged"),
+        ("model.json", lambda b: b.replace(b'version": 1', b'version": 99'), "newer fsl-jax"),
+    ],
+)
+def test_a_bad_model_is_refused(copy, name, spoil, message):
+    path = copy / "model" / name
+    path.write_bytes(spoil(path.read_bytes()))
+    with pytest.raises(fsl_jax.InputError, match=message):
+        fsl_jax.load_model(copy)
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--shots=1,6", "has 20: 1 too few"),
+        ("--shots=0", "shots must be"),
+        ("--ways=21", "the test split has 20"),
+        ("--episodes=0", "episodes must be"),
+        ("--split=dev", "unknown split 'dev'"),
+        ("--data=glyphs", "16 px images, but the model takes 32"),
+        ("--data_dir=absent", "Run `fsl-jax prepare cifar_fs`"),
+        ("--output=.", "is a folder"),
+    ],
+)
+def test_evaluate_refuses_before_compiling(run, data_dir, flag, message, refusal):
+    assert message in refusal("evaluate", f"--model={run}", f"--data_dir={data_dir}", flag)
+
+
+def test_the_demo_learns_to_tell_unseen_glyphs_apart(data_dir, tmp_path, capsys):
+    flags = "--config=demo", f"--workdir={tmp_path}", f"--data_dir={data_dir}"
+    assert main(["train", *flags]) == 0
+    results = read(tmp_path / "results.json")
+    before, after = (results[key][0]["accuracy"] for key in ("untrained", "scores"))
+    assert after >= before + 15
+    printed = capsys.readouterr().out
+    assert all(text in printed for text in ("synthetic", f"{before:.2f}%", f"{after:.2f}%"))
