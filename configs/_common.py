@@ -57,7 +57,7 @@ def base(argument: str) -> ConfigDict:
         "val_images_per_class": 100,
         "untrained": False,
     }
-    return c
+    return c.lock()  # From here on, a misspelt key is an error.
 
 
 def small(c: ConfigDict) -> None:

@@ -2,13 +2,14 @@
 
 import math
 import runpy
+import traceback
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
 
-from fsl_jax import configs
+from fsl_jax import configs, files
 from fsl_jax.errors import InputError, choose, unknown
 
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
@@ -31,16 +32,13 @@ def load_config(spec: str, overrides: Mapping[str, Any] | None = None) -> Config
     """
     name, _, argument = spec.partition(":")
     if name.endswith(".py"):
-        path = Path(name).expanduser()
+        path = files.local_path(name)
         if not path.is_file():
             raise InputError(f"the config file {path} does not exist.")
     else:
         shipped = sorted(Path(configs.__file__).parent.glob("[!_]*.py"))
         path = choose("config", name, {file.stem: file for file in shipped})
-    get_config = runpy.run_path(str(path)).get("get_config")
-    if get_config is None:
-        raise InputError(f"{path} does not define get_config().")
-    config = (get_config(argument) if argument else get_config()).lock()
+    config = _run_file(path, argument)
     for key, value in (overrides or {}).items():
         _override(config, key, value)
     check_values(config)
@@ -58,7 +56,25 @@ def flatten(tree: Mapping[str, Any]) -> dict[str, Any]:
     return flat
 
 
+def _run_file(path: Path, argument: str) -> ConfigDict:
+    try:
+        get_config = runpy.run_path(str(path)).get("get_config", lambda *_: None)
+        config = get_config(argument) if argument else get_config()
+    except InputError:
+        raise
+    except Exception as error:  # The file is the user's input, whatever it raises.
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
+        cause = " ".join(str(error).replace("\\n", " ").split())
+        raise InputError(f"{path}{''.join(lines[-1:])}: {type(error).__name__}: {cause}") from error
+    if not isinstance(config, ConfigDict):
+        raise InputError(f"{path} needs a get_config() that returns a ConfigDict.")
+    return config.lock()
+
+
 def _override(config: ConfigDict, key: str, value: Any) -> None:
+    if key == "data.name":  # Other keys follow from it.
+        raise InputError(f"name the data after the config's colon, as in --config=ier:{value}.")
     keys = flatten(config.to_dict())
     if key not in keys:
         related = [known for known in keys if key in known.split(".")]
@@ -140,7 +156,11 @@ _RULES: dict[str, Rule] = {
 
 def check_values(config: ConfigDict) -> None:
     """Refuses values that no run could use. Needs neither the data nor JAX."""
-    for key, value in flatten(config.to_dict()).items():
+    values = flatten(config.to_dict())
+    for key in _RULES:
+        if key not in config and key not in values:
+            raise InputError(f"the config has no {key}. Build it from a shipped one.")
+    for key, value in values.items():
         words, holds = _RULES.get(key) or _RULES.get(key.split(".")[0]) or ("given", _is_given)
         try:
             valid = holds(value)

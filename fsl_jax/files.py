@@ -12,6 +12,13 @@ from fsl_jax.errors import InputError
 PathLike = str | os.PathLike[str]
 
 
+def local_path(path: PathLike) -> Path:
+    """A path as the user typed it. `Path` alone would turn gs://bucket into a local folder."""
+    if "://" in os.fspath(path):
+        raise InputError(f"{path} is a URL, and only local paths are supported.")
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's own raises for an unknown user)
+
+
 def make_folder(folder: Path) -> None:
     """Creates a folder that the user chose, and checks that it can be written."""
     try:

@@ -2,7 +2,10 @@
 
 import io
 import json
+import os
 import pickle
+import subprocess
+import sys
 import tarfile
 from pathlib import Path
 
@@ -76,6 +79,14 @@ def relative_error(ours, theirs):
 
 def read_metrics(workdir):
     return [json.loads(line) for line in (workdir / "metrics.jsonl").read_text().splitlines()]
+
+
+def on_eight_devices(*arguments, program=("-m", "fsl_jax")):
+    """Runs a command in a process of its own, which sees eight simulated devices."""
+    env = {"JAX_NUM_CPU_DEVICES": "8", "JAX_PLATFORMS": "cpu"}
+    env["PYTHONPATH"] = os.pathsep.join(sys.path)
+    command = [sys.executable, *program, *arguments]
+    return subprocess.run(command, env=os.environ | env, capture_output=True, text=True)
 
 
 def snapshot(folder):

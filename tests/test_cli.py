@@ -1,9 +1,8 @@
-import os
 import subprocess
 import sys
 
 import pytest
-from helpers import write_binary_archive
+from helpers import on_eight_devices, write_binary_archive
 
 from fsl_jax.cli.main import main
 
@@ -32,6 +31,9 @@ from fsl_jax.cli.main import main
         ("--config=rfs --config.loss.class=0", "nothing to train"),
         ("--config.eval.shots=1,10", "10 shots and 15 queries need 25 images"),
         ("--config.eval.ways=17", "the val split has 16"),
+        ("--config.eval.episodes=0 --config.eval.support_copies=-1", "support_copies must be"),
+        ("--config.data.name=glyphs", "--config=ier:glyphs"),
+        ("--workdir=scheme://bucket/run", "only local paths"),
         ("--epochs=3", "unrecognized arguments: --epochs=3"),
     ],
 )
@@ -58,9 +60,7 @@ def test_evaluate_without_a_model(refusal, tmp_path):
 
 def test_a_batch_that_the_devices_do_not_divide(tmp_path):
     flags = "--config=demo", "--config.batch_size=12", f"--workdir={tmp_path}"
-    env = os.environ | {"JAX_NUM_CPU_DEVICES": "8", "JAX_PLATFORMS": "cpu"}
-    command = [sys.executable, "-m", "fsl_jax", "train", *flags]
-    done = subprocess.run(command, env=env, capture_output=True, text=True)
+    done = on_eight_devices("train", *flags)
     assert done.returncode == 2
     (line,) = done.stderr.splitlines()
     assert "12, which the 8 devices do not divide" in line

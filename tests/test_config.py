@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from helpers import noise_split
 
-from fsl_jax import load_config
+from fsl_jax import InputError, load_config
 from fsl_jax.training.recipe import make_recipe
 
 SPLIT = noise_split([128] * 5, size=32)  # Ten steps an epoch.
@@ -25,6 +25,38 @@ def test_a_users_file_can_build_on_a_shipped_one(tmp_path):
     )
     expected = load_config("ier:fc100", {"views": "m8"})
     assert load_config(f"{tmp_path}/mine.py:fc100") == expected
+
+
+@pytest.mark.parametrize(
+    ("last_lines", "message"),
+    [
+        ("c.epoch = 3; return c", r'line 4: .*"epoch" does not exist'),
+        ("c.optimizer.lr = 0.5; return c", r'line 4: .*"lr" does not exist'),
+        ("c.epochs = 3", "returns a ConfigDict"),
+        ("return c(", "SyntaxError"),
+        ("return type(c)()", "has no seed"),
+    ],
+)
+def test_a_mistake_in_a_users_file_is_named(last_lines, message, tmp_path):
+    start = "from fsl_jax.configs import ier\ndef get_config():\n    c = ier.get_config()\n"
+    (tmp_path / "mine.py").write_text(f"{start}    {last_lines}\n")
+    with pytest.raises(InputError, match=message):
+        load_config(f"{tmp_path}/mine.py")
+
+
+@pytest.mark.parametrize(
+    ("spec", "expected"),
+    [
+        ("ier", ((64, 160, 320, 640), None, 6400, "m16", 600, False)),
+        ("rfs", ((64, 160, 320, 640), None, 6400, "standard", 600, True)),
+        ("ier:fc100,small", ((16, 40, 80, 160), 100, 1024, "m16", 2000, False)),
+        ("rfs:fc100,small", ((16, 40, 80, 160), 100, 1024, "standard", 2000, False)),
+    ],
+)
+def test_sizes_and_protocols(spec, expected):
+    c = load_config(spec)
+    sizes = c.model.widths, c.data.images_per_class, c.invariance.negatives
+    assert (*sizes, c.views, c.eval.episodes, c.eval.support_jitter) == expected
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,9 @@
 import itertools
-import json
-import os
-import subprocess
-import sys
 
 import jax
 import numpy as np
 import pytest
-from helpers import noise_split
+from helpers import noise_split, on_eight_devices
 
 from fsl_jax import load_config
 from fsl_jax.data.loader import batches
@@ -48,21 +44,28 @@ def history():
     return run_steps({})[1]
 
 
-def in_new_process(devices):
+@pytest.mark.parametrize(
+    "only",
+    [
+        {"model.drop_rate": 0},
+        {"views": "m4", "augment.padding": 0, "augment.jitter": 0, "augment.flip": False},
+    ],
+    ids=["augmentation", "dropout"],
+)
+def test_randomness_is_a_function_of_the_step(only):
+    recipe, loader = set_up(only)
+    state, step = jax.tree.map(np.array, initial_state(recipe)), make_step(recipe)
+    a, b, c = (step(state.replace(step=np.int32(n)), loader[0])[1]["loss"] for n in (3, 3, 4))
+    assert a == b != c
+
+
+def test_each_device_gets_its_share_of_the_images():
     code = (
-        f"import json, jax; jax.config.update('jax_num_cpu_devices', {devices}); import test_step\n"
-        "state, history = test_step.run_steps({})\n"
-        "print(json.dumps([len(state.bank.devices()), history]))"
+        "import test_step as t; recipe, loader = t.set_up({'views': 'm4'})\n"
+        "step = t.make_step(recipe).lower(t.abstract_state(recipe), loader[0]).compile()\n"
+        "print(step.input_shardings[0][1].images.shard_shape(loader[0].images.shape))"
     )
-    env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "JAX_PLATFORMS": "cpu"}
-    used, history = json.loads(subprocess.check_output([sys.executable, "-c", code], env=env))
-    assert used == devices
-    return history
-
-
-def test_eight_devices_give_one_devices_losses(history):
-    for eight, one in zip(in_new_process(devices=8), history, strict=True):
-        assert eight == pytest.approx(one, rel=2e-4)
+    assert on_eight_devices(program=("-c", code)).stdout.strip() == "(1, 32, 32, 3)"
 
 
 def test_another_seed_gives_other_losses_and_weights_scale_their_terms(history):

@@ -6,7 +6,7 @@ import shutil
 import jax
 import numpy as np
 import pytest
-from helpers import read_metrics, snapshot, write_binary_archive
+from helpers import on_eight_devices, read_metrics, snapshot, write_binary_archive
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import fsl_jax
@@ -17,8 +17,8 @@ from fsl_jax.data.benchmarks import open_data
 TINY = (
     "--config=ier:cifar_fs,small --config.model.widths=4,4,4,8 --config.views=m4 "
     "--config.data.images_per_class=2 --config.batch_size=8 --config.epochs=2 "
-    "--config.optimizer.decay_epochs=1 --config.log_every=5 --config.checkpoint_every=10 "
-    "--config.eval.every=1 --config.eval.episodes=20"
+    "--config.optimizer.decay_epochs=1 --config.log_every=1 --config.checkpoint_every=10 "
+    "--config.model.dropblock_ramp_steps=2 --config.eval.every=1 --config.eval.episodes=20"
 )
 
 
@@ -44,7 +44,7 @@ def copy(run, tmp_path):
 
 def test_metrics_and_tensorboard(run):
     lines = read_metrics(run)
-    assert [line["step"] for line in lines] == [5, 10, 15, 16, 20, 25, 30, 32]
+    assert [line["step"] for line in lines] == list(range(1, 33))
     assert [line["step"] for line in lines if "val_1shot" in line] == [16, 32]
     for line in lines:
         terms = line["class"] + line["equivariance"] + line["invariance"]
@@ -109,10 +109,10 @@ def test_the_same_seed_stopped_and_resumed_gives_the_same_bits(run, data_dir, tm
     shutil.rmtree(workdir / "checkpoints" / "15")
     with (workdir / "metrics.jsonl").open("a") as file:
         file.write('{"step": 2')
-    kept = read_metrics_text(workdir)[:2]
+    kept = read_metrics_text(workdir)[:10]
     assert train(workdir, data_dir) == 0
 
-    assert read_metrics_text(workdir)[:2] == kept
+    assert read_metrics_text(workdir)[:10] == kept
     for ours, unbroken in zip(read_metrics(workdir), read_metrics(run), strict=True):
         assert ours | {"images_per_second": 0} == unbroken | {"images_per_second": 0}
     for name in ("model/weights.safetensors", "results.json"):
@@ -147,6 +147,45 @@ def test_another_run_is_refused_and_the_workdir_kept(copy, data_dir, flag, messa
     assert snapshot(copy) == before
 
 
+def test_a_model_whose_checkpoints_are_gone_is_not_overwritten(copy, data_dir, capsys):
+    shutil.rmtree(copy / "checkpoints")
+    before = snapshot(copy)
+    assert train(copy, data_dir) == 2
+    assert "no checkpoint to continue from" in capsys.readouterr().err
+    assert snapshot(copy) == before
+
+
+def test_a_model_older_than_the_checkpoints_is_not_the_workdirs(copy):
+    shutil.copytree(copy / "checkpoints" / "32", copy / "checkpoints" / "40")
+    with pytest.raises(fsl_jax.InputError, match="has not finished"):
+        fsl_jax.load_model(copy)
+    assert fsl_jax.load_model(copy / "model").origin["step"] == 32
+
+
+def test_a_damaged_checkpoint_is_named(copy, data_dir, capsys):
+    for path in snapshot(copy / "checkpoints" / "32"):
+        path.write_bytes(path.read_bytes()[:20])
+    assert train(copy, data_dir) == 2
+    assert "checkpoints/32" in capsys.readouterr().err
+
+
+def test_eight_devices_give_one_devices_losses_and_scores(run, data_dir, tmp_path):
+    flags = [*TINY.split(), f"--data_dir={data_dir}", "--config.eval.every=0"]
+    fresh = f"--workdir={tmp_path / 'fresh'}", "--config.max_steps=3", "--config.eval.episodes=0"
+    on_eight_devices("train", *flags, *fresh).check_returncode()
+    for eight, one in zip(read_metrics(tmp_path / "fresh"), read_metrics(run)[:3], strict=True):
+        for term in ("class", "equivariance", "invariance"):
+            assert eight[term] == pytest.approx(one[term], rel=2e-4)
+
+    # One device's checkpoint is restored onto the eight, and scored there.
+    moved = shutil.copytree(run, tmp_path / "moved")
+    (moved / "results.json").unlink()
+    on_eight_devices("train", *flags, f"--workdir={moved}").check_returncode()
+    assert len(read(moved / "config.json")["devices"]["kinds"]) == 8
+    eight, one = ([s["accuracy"] for s in read(w / "results.json")["scores"]] for w in (moved, run))
+    assert eight == pytest.approx(one, abs=0.2)
+
+
 def test_other_data_is_refused(copy, tmp_path, capsys):
     fsl_jax.prepare("cifar_fs", write_binary_archive(tmp_path, per_class=20, seed=1))
     assert train(copy, tmp_path / "data") == 2
@@ -161,7 +200,7 @@ def test_someone_elses_folder_is_refused(name, data_dir, tmp_path):
 
 
 def test_divergence_stops_the_run_and_is_not_saved(data_dir, tmp_path, capsys):
-    rfs = "--config=rfs:cifar_fs", "--config.loss.equivariance=0"
+    rfs = "--config=rfs:cifar_fs", "--config.log_every=5"
     assert train(tmp_path, data_dir, *rfs, "--config.optimizer.learning_rate=1e30") == 1
     assert "at step 5" in capsys.readouterr().err
     assert not list((tmp_path / "checkpoints").iterdir())

@@ -9,7 +9,8 @@ def format_results(results: dict[str, Any]) -> str:
     kind = " (synthetic)" if data["synthetic"] else ""
     lines = [
         f"Accuracy on {data['classes']} {'' if seen else 'unseen '}{data['split']} classes of "
-        f"{data['name']}{kind}, over {results['protocol']['episodes']} episodes:"
+        f"{data['name']}{kind}, after {results['model']['step']} steps, "
+        f"over {results['protocol']['episodes']} episodes:"
     ]
     for place, row in enumerate(results["scores"]):
         score = _percent(row)

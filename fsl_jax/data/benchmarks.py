@@ -57,7 +57,7 @@ def prepare(
         data_dir: where stores live; by default `$FSL_JAX_DATA`, else the user's cache folder.
     """
     benchmark = choose("data set", name, BENCHMARKS)
-    path = None if source is None else Path(source).expanduser()
+    path = None if source is None else files.local_path(source)
     if path is not None and not path.exists():
         raise InputError(f"the source {path} does not exist.")
     folder = store_folder(name, data_dir)

@@ -66,7 +66,7 @@ class Store:
 def store_folder(name: str, data_dir: files.PathLike | None) -> Path:
     """Under `data_dir`, else `$FSL_JAX_DATA`, else the user's cache folder."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "fsl_jax"
-    return Path(data_dir or os.environ.get("FSL_JAX_DATA") or cache).expanduser() / name
+    return files.local_path(data_dir or os.environ.get("FSL_JAX_DATA") or cache) / name
 
 
 def is_store(folder: Path) -> bool:

@@ -1,7 +1,6 @@
 """Scores with all that is needed to trust and repeat them: `results.json` and `evaluate`."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from fsl_jax import files
@@ -56,7 +55,7 @@ def evaluate(
     size, wanted = store.split(split).images.shape[1], model.preprocessing.image_size
     if size != wanted:
         raise InputError(f"{store.name} has {size} px images, but the model takes {wanted} px.")
-    path = None if output is None else Path(output).expanduser()
+    path = None if output is None else files.local_path(output)
     if path:
         if path.is_dir():
             raise InputError(f"the output {path} is a folder. Name a file.")

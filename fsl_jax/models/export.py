@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
@@ -34,15 +35,15 @@ def save_model(model: Model, folder: Path) -> None:
     files.write_json(folder / "model.json", description)
 
 
-def load_model(path: files.PathLike, *, dtype: str = "auto") -> Model:
+def load_model(path: files.PathLike, *, dtype: str | None = None) -> Model:
     """Loads the model of a workdir, or an exported model folder.
 
     Args:
         path: either folder.
-        dtype: of activations; "auto" is float32 on the CPU and bfloat16 elsewhere.
+        dtype: of activations; by default as the config that trained it said.
     """
-    folder = _find(Path(path).expanduser())
-    description = files.read_versioned_json(folder / "model.json", FORMAT_VERSION)
+    folder = _find(files.local_path(path))
+    description = _describe(folder)
     try:
         weights = (folder / "weights.safetensors").read_bytes()
         whole = hashlib.sha256(weights).hexdigest() == description["weights_sha256"]
@@ -54,7 +55,7 @@ def load_model(path: files.PathLike, *, dtype: str = "auto") -> Model:
     if not whole:
         raise InputError(f"{folder}/weights.safetensors is damaged or belongs to another model.")
     return Model(
-        Network(architecture, devices.compute_dtype(dtype)),
+        Network(architecture, devices.compute_dtype(dtype or origin["dtype"])),
         unflatten_dict(safetensors.numpy.load(weights), sep="/"),
         preprocessing,
         tuple(classes),
@@ -63,10 +64,28 @@ def load_model(path: files.PathLike, *, dtype: str = "auto") -> Model:
     )
 
 
+def exported_step(workdir: Path) -> int | None:
+    """The step of a workdir's exported model, if it has one."""
+    folder = workdir / "model"
+    return _describe(folder)["origin"]["step"] if (folder / "model.json").is_file() else None
+
+
+def saved_step(workdir: Path) -> int:
+    """The step of a workdir's newest checkpoint, or 0. Unlike Orbax, this only reads."""
+    return max((int(p.name) for p in workdir.glob("checkpoints/*") if p.name.isdigit()), default=0)
+
+
+def _describe(folder: Path) -> dict[str, Any]:
+    return files.read_versioned_json(folder / "model.json", FORMAT_VERSION)
+
+
 def _find(path: Path) -> Path:
-    for folder in (path, path / "model"):
-        if (folder / "model.json").is_file():
-            return folder
+    if (path / "model.json").is_file():
+        return path
+    step = exported_step(path)
+    # A run that was made longer still holds its earlier model, which is not the one meant.
+    if step is not None and step >= saved_step(path):
+        return path / "model"
     if (path / "metrics.jsonl").is_file():
         raise InputError(f"the run in {path} has not finished. Run its train command again.")
     raise InputError(f"no model in {path}. Give a workdir, or a folder that holds model.json.")

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import orbax.checkpoint as ocp
 
+from fsl_jax.errors import InputError
 from fsl_jax.training.recipe import Recipe
 from fsl_jax.training.state import TrainState, abstract_state, initial_state
 
@@ -22,7 +23,14 @@ def restore_or_start(checkpoints: ocp.CheckpointManager, recipe: Recipe) -> Trai
     step = checkpoints.latest_step()
     if step is None:
         return initial_state(recipe)
-    return checkpoints.restore(step, args=ocp.args.StandardRestore(abstract_state(recipe)))
+    like = abstract_state(recipe)
+    try:
+        return checkpoints.restore(step, args=ocp.args.StandardRestore(like))
+    except (OSError, ValueError, KeyError) as error:
+        raise InputError(
+            f"cannot read the checkpoint {checkpoints.directory / str(step)} "
+            f"({type(error).__name__}). Move it away to continue from the one before."
+        ) from error
 
 
 def save(checkpoints: ocp.CheckpointManager, state: TrainState) -> None:

@@ -58,6 +58,7 @@ def fit(recipe: Recipe, split: Split, workdir: Path, validate: Validate | None) 
                     line |= validate(state)
                 log.write(step, line)
                 progress.restart(line)
+            # After the log, so that a resumed run finds every line up to its checkpoint.
             if _is_due(step, config.checkpoint_every, last):
                 save(checkpoints, state)
     return state

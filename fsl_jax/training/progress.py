@@ -22,7 +22,7 @@ class Progress:
 
     def add(self, metrics: Metrics) -> None:
         """Notes a step that has been dispatched. Never waits."""
-        while self._running and self._running[0]["loss"].is_ready():
+        while self._running and self._running[0]["loss"].is_ready():  # type: ignore[attr-defined]
             self._running.popleft()
             self.bar.update()
         self._running.append(metrics)

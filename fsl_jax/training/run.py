@@ -1,8 +1,6 @@
 """A whole run: check, train, export, score."""
 
 import dataclasses
-import json
-from pathlib import Path
 
 from ml_collections import ConfigDict
 
@@ -12,7 +10,7 @@ from fsl_jax.data.store import Store
 from fsl_jax.fewshot.evaluation import Results, measure
 from fsl_jax.fewshot.protocol import Protocol
 from fsl_jax.fewshot.scoring import score
-from fsl_jax.models.export import save_model
+from fsl_jax.models.export import exported_step, save_model
 from fsl_jax.models.model import Model
 from fsl_jax.training.loop import Validate, fit
 from fsl_jax.training.recipe import Recipe, check_config, make_recipe
@@ -36,23 +34,24 @@ def train(
     Returns:
         The test classes' results, as in `results.json`, or None if `eval.episodes` is 0.
     """
-    workdir = Path(workdir).expanduser()
+    workdir = files.local_path(workdir)
     check_config(config)
-    protocol = _protocol(config) if config.eval.episodes else None
+    protocol = _protocol(config)
     store = open_data(config.data.name, data_dir, fetch=True)
     base = store.split("train").first(config.data.images_per_class)
     recipe = make_recipe(config, base)
     validate = None
-    if protocol:
+    if config.eval.episodes:
         protocol.check(store.split("test"))
         validate = _validation(recipe, store, protocol) if config.eval.every else None
     claim(workdir, config, store, recipe.last_step)
 
     model = _model(recipe, store, fit(recipe, base, workdir, validate))
     base_mean = model.embed(base.first(_IMAGES_PER_CLASS_FOR_MEAN).images).mean(axis=0)
-    _drop_outdated_results(workdir, recipe.last_step)
+    if not recipe.last_step or exported_step(workdir) != recipe.last_step:
+        (workdir / "results.json").unlink(missing_ok=True)  # An earlier model's.
     save_model(dataclasses.replace(model, base_mean=base_mean), workdir / "model")
-    if not protocol:
+    if not config.eval.episodes:
         return None
     results = measure(model, store, "test", protocol)
     if config.eval.untrained:
@@ -68,8 +67,11 @@ def _support_augment(config: ConfigDict) -> Augment:
 
 
 def _protocol(config: ConfigDict) -> Protocol:
-    keys = ("episodes", "ways", "shots", "queries", "seed", "support_copies")
-    return Protocol(**{k: config.eval[k] for k in keys}, support_augment=_support_augment(config))
+    return Protocol(
+        **{key: config.eval[key] for key in ("ways", "shots", "queries", "seed", "support_copies")},
+        episodes=config.eval.episodes or 1,  # Checked even if unused: the exported model keeps it.
+        support_augment=_support_augment(config),
+    )
 
 
 def _validation(recipe: Recipe, store: Store, protocol: Protocol) -> Validate:
@@ -89,6 +91,7 @@ def _model(recipe: Recipe, store: Store, state: TrainState) -> Model:
     origin = {
         "data": {"name": store.name, "fingerprint": store.fingerprint},
         "step": int(state.step),
+        "dtype": recipe.config.dtype,
         "support": {
             "copies": recipe.config.eval.support_copies,
             "augment": dataclasses.asdict(_support_augment(recipe.config)),
@@ -96,10 +99,3 @@ def _model(recipe: Recipe, store: Store, state: TrainState) -> Model:
     }
     classes = store.split("train").classes
     return Model(recipe.network, state.variables, recipe.preprocessing, classes, origin)
-
-
-def _drop_outdated_results(workdir: Path, step: int) -> None:
-    """A run that has been made longer must not keep the shorter one's scores beside its model."""
-    path = workdir / "results.json"
-    if path.exists() and json.loads(path.read_bytes())["model"]["step"] != step:
-        path.unlink()

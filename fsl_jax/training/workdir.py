@@ -8,10 +8,11 @@ from typing import Any
 import jax
 from ml_collections import ConfigDict
 
-from fsl_jax import __version__, files
+from fsl_jax import __version__, devices, files
 from fsl_jax.config import flatten
 from fsl_jax.data.store import Store
 from fsl_jax.errors import InputError
+from fsl_jax.models.export import exported_step, saved_step
 
 FORMAT_VERSION = 1  # Of the workdir, its checkpoints included.
 
@@ -28,18 +29,26 @@ def claim(workdir: Path, config: ConfigDict, store: Store, last_step: int) -> No
         **config.to_dict(),
         "data_fingerprint": store.fingerprint,
         "versions": {"fsl_jax": __version__} | {name: version(name) for name in _PACKAGES},
-        "devices": [device.device_kind for device in jax.local_devices()],
+        "devices": {
+            "kinds": [device.device_kind for device in jax.local_devices()],
+            "dtype": devices.compute_dtype(config.dtype),
+        },
     }
     path = workdir / "config.json"
     if path.exists():
         before = files.read_versioned_json(path, FORMAT_VERSION)
-        saved = [int(p.name) for p in workdir.glob("checkpoints/*") if p.name.isdigit()]
+        saved, exported = saved_step(workdir), exported_step(workdir)
         # A run that stopped before it saved anything has nothing to lose.
-        if saved or (workdir / "model").exists():
+        if saved or exported:
             _refuse_changes(workdir, before, json.loads(json.dumps(record)))
-        if max(saved, default=0) > last_step:
+        if exported and not saved:
             raise InputError(
-                f"the run in {workdir} is at step {max(saved)}, past this config's last step, "
+                f"{workdir} holds a trained model but no checkpoint to continue from. "
+                "Score it with `fsl-jax evaluate`, or choose another --workdir."
+            )
+        if (reached := max(saved, exported or 0)) > last_step:
+            raise InputError(
+                f"the run in {workdir} is at step {reached}, past this config's last step, "
                 f"{last_step}. Choose another --workdir."
             )
     elif taken := [name for name in _OURS if (workdir / name).exists()]:

@@ -37,9 +37,10 @@ def read_packed(path: Path) -> ImagesByClass:
 
 def find_unpacked(root: Path) -> Path | None:
     """`root` or a folder directly in it, if that holds an archive's files."""
-    for folder in (root, *sorted(root.glob("*/"))):
-        if any(all((folder / name).is_file() for name in names) for names in (_BINARY, _PYTHON)):
-            return folder
+    for marker in ("fine_label_names.txt", "meta"):
+        for path in (*root.glob(marker), *sorted(root.glob(f"*/{marker}"))):
+            if any((path.parent / name).is_file() for name in ("train.bin", "train")):
+                return path.parent
     return None
 
 

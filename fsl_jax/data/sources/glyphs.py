@@ -11,11 +11,11 @@ from fsl_jax.data.sources import ImagesByClass
 SIZE = 16
 IMAGES_PER_CLASS = 100
 
-# Twins, such as the Latin and Greek capital A, or c and C, appear only once.
+# Twins appear once (c and C), and no test character is a turned training one (∞ and 8).
 _CHARACTERS = {
     "train": "ACDEFHJKLMNPQSTUVXabefhijmrt23568#%&*+=@ΓΘΞΠΣΦαγδεζηθμπστωДЖЛЧШЯ",
     "val": "BRYg4?$ΔβλφБЙЮ£§",
-    "test": "GIOky7!{ΨΩξЦЫЪ¥¶€∞±÷",
+    "test": "GOkyæ{ΨΩξЉЦЫЪ¥¶€©¤±÷",
 }
 _TYPEFACES = [
     f"DejaVu{family}{style}.ttf"
