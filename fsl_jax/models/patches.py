@@ -13,8 +13,10 @@ def patch_conv(x: Array, kernel: Array) -> Array:
     size = len(kernel)
     halo = (size - 1) // 2, size // 2
     x = jnp.pad(x, ((0, 0), halo, halo, (0, 0)))
-    shifts = [x[:, i : i + height, j : j + width] for i in range(size) for j in range(size)]
-    return _product(jnp.concatenate(shifts, axis=-1), kernel.reshape(-1, kernel.shape[-1]))
+    # An axis at a time: most values are then copied in runs, and not pixel by pixel.
+    x = jnp.concatenate([x[:, :, j : j + width] for j in range(size)], axis=-1)
+    x = jnp.concatenate([x[:, i : i + height] for i in range(size)], axis=-1)
+    return _product(x, kernel.reshape(-1, kernel.shape[-1]))
 
 
 @jax.custom_vjp
