@@ -5,30 +5,55 @@ from ml_collections.config_dict import placeholder
 
 from fsl_jax.errors import choose
 
-_CIFAR = {"mean": (0.5071, 0.4867, 0.4408), "std": (0.2675, 0.2565, 0.2761)}
-_STATISTICS = {
-    "cifar_fs": _CIFAR,
-    "fc100": _CIFAR,
-    "glyphs": {"mean": (0.5,) * 3, "std": (0.25,) * 3},
+_CIFAR = (0.5071, 0.4867, 0.4408), (0.2675, 0.2565, 0.2761)
+_IMAGENET = (0.47214, 0.45331, 0.40996), (0.27718, 0.26775, 0.28449)
+# The mean, the standard deviation, and the padding before the random crop.
+_DATA = {
+    "cifar_fs": (*_CIFAR, 4),
+    "fc100": (*_CIFAR, 4),
+    "cifar100": (*_CIFAR, 4),
+    "mini_imagenet": (*_IMAGENET, 8),
+    "tiered_imagenet": (*_IMAGENET, 8),
+    "meta_dataset": ((0.5,) * 3, (0.5,) * 3, 12),
+    "glyphs": ((0.5,) * 3, (0.25,) * 3, 4),
+}
+
+Schedule = tuple[int, tuple[int, ...]]  # Epochs, and those after which the rate falls.
+_SCHEDULES: dict[str, Schedule] = {
+    "tiered_imagenet": (60, (30, 40, 50)),
+    "meta_dataset": (90, (30, 60)),
 }
 
 
-def base(argument: str) -> ConfigDict:
-    """Everything but the schedule, for the data that `DATA[,OPTION...]` names."""
-    data = argument.split(",")[0]
+def data_name(argument: str) -> str:
+    """The DATA of `DATA[,OPTION...]`."""
+    return argument.split(",")[0]
+
+
+def base(argument: str, schedule: Schedule) -> ConfigDict:
+    """Plain classification of `argument`'s data, by `schedule` unless that data has its own."""
+    data = data_name(argument)
+    mean, std, padding = choose("data set", data, _DATA)
+    epochs, decay_epochs = _SCHEDULES.get(data, schedule)
     c = ConfigDict()
     c.seed = 0
-    c.epochs = placeholder(int)
+    c.epochs = epochs
     c.batch_size = 64
     c.max_steps = placeholder(int)
     c.checkpoint_every = 1000
     c.log_every = 50
     c.dtype = "auto"
 
-    c.data = {"name": data, "images_per_class": placeholder(int)}
-    c.data.update(choose("data set", data, _STATISTICS))
-    c.augment = {"padding": 4, "jitter": 0.4, "flip": True}
+    c.data = {
+        "name": data,
+        "images_per_class": placeholder(int),
+        "train_on_val": False,
+        "mean": mean,
+        "std": std,
+    }
+    c.augment = {"padding": padding, "jitter": 0.4, "flip": True}
     c.views = "standard"
+    c.cutmix = {"share": 0.0, "alpha": 0.2}
     c.model = {
         "backbone": "resnet12",
         "widths": (64, 160, 320, 640),
@@ -36,14 +61,33 @@ def base(argument: str) -> ConfigDict:
         "dropblock_ramp_steps": 40_000,
         "head_layers": 2,
     }
-    c.loss = {"class": 1.0, "equivariance": 0.0, "invariance": 0.0}
+    c.loss = {
+        "class": 1.0,
+        "equivariance": 0.0,
+        "invariance": 0.0,
+        "kl_class": 0.0,
+        "kl_transform": 0.0,
+        "mse_invariant": 0.0,
+        "mse_features": 0.0,
+    }
     c.invariance = {"dimensions": 64, "temperature": 1.0, "negatives": 6400, "momentum": 0.99}
+    c.teacher = {
+        "kind": "none",
+        "temperature": 4.0,
+        "ramp": False,
+        "path": placeholder(str),
+        "generations": 1,
+        "decay": 0.99,
+        "scored": True,
+    }
     c.optimizer = {
         "learning_rate": 0.05,
         "momentum": 0.9,
         "weight_decay": 5e-4,
-        "decay_epochs": (),
+        "schedule": "steps",
+        "decay_epochs": decay_epochs,
         "decay_factor": 0.1,
+        "cosine_floor": 1e-3,
     }
     c.eval = {
         "episodes": 600,
@@ -57,15 +101,36 @@ def base(argument: str) -> ConfigDict:
         "val_images_per_class": 100,
         "untrained": False,
     }
-    return c.lock()  # From here on, a misspelt key is an error.
+    c.lock()  # From here on, a misspelt key is an error.
+    if data == "meta_dataset":
+        resnet18(c)
+        c.batch_size = 256
+        c.optimizer.update(learning_rate=0.1, weight_decay=1e-4)
+        c.eval.episodes = 1000
+    return c
+
+
+def resnet18(c: ConfigDict) -> None:
+    c.model.update(backbone="resnet18", widths=(64, 128, 256, 512), drop_rate=0.0)
+
+
+def wrn28(c: ConfigDict) -> None:
+    c.model.update(backbone="wrn28", widths=(16, 160, 320, 640), drop_rate=0.3)
+
+
+def logits_only(c: ConfigDict) -> None:
+    """Distils the class logits alone: the "supervised KD" of IER's Table 6."""
+    c.loss.update(kl_transform=0.0, mse_invariant=0.0, mse_features=0.0)
 
 
 def small(c: ConfigDict) -> None:
-    """A whole run that a CPU can afford, with one schedule and protocol for all methods."""
+    """A whole run that a CPU can afford, with one protocol for all methods."""
+    squeezed = tuple(max(round(10 * epoch / c.epochs), 1) for epoch in c.optimizer.decay_epochs)
+    # The methods that are compared on ResNet-12 share one schedule.
+    c.optimizer.decay_epochs = (8,) if c.model.backbone == "resnet12" else squeezed
+    c.epochs = 10
     c.model.widths = tuple(width // 4 for width in c.model.widths)
     c.data.images_per_class = 100
-    c.epochs = 10
-    c.optimizer.decay_epochs = (8,)
     c.invariance.negatives = 1024
     c.checkpoint_every = 100
     c.log_every = 10
@@ -74,8 +139,14 @@ def small(c: ConfigDict) -> None:
     c.eval.every = 2
 
 
+# In the order in which they apply: `small` shrinks whatever the others chose.
+_OPTIONS = {option.__name__: option for option in (resnet18, wrn28, logits_only, small)}
+
+
 def with_options(c: ConfigDict, argument: str) -> ConfigDict:
     """Applies the options that `DATA[,OPTION...]` names."""
-    for option in argument.split(",")[1:]:
-        choose("config option", option, {"small": small})(c)
+    chosen = [choose("config option", name, _OPTIONS) for name in argument.split(",")[1:]]
+    for option in _OPTIONS.values():
+        if option in chosen:
+            option(c)
     return c

@@ -11,7 +11,7 @@ from fsl_jax.configs import _common, ier
 
 
 def get_config(argument: str = "glyphs") -> ConfigDict:
-    c = ier.get_config(argument.split(",")[0])
+    c = ier.get_config(_common.data_name(argument))
     c.epochs = 3
     c.optimizer.decay_epochs = (2,)
     c.batch_size = 32

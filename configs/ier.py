@@ -11,9 +11,7 @@ from fsl_jax.configs import _common
 
 
 def get_config(argument: str = "cifar_fs") -> ConfigDict:
-    c = _common.base(argument)
-    c.epochs = 65
-    c.optimizer.decay_epochs = (60,)
+    c = _common.base(argument, (65, (60,)))
     c.views = "m16"
     c.loss.equivariance = 1.0
     c.loss.invariance = 1.0

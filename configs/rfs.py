@@ -11,8 +11,7 @@ from fsl_jax.configs import _common
 
 
 def get_config(argument: str = "cifar_fs") -> ConfigDict:
-    c = _common.base(argument)
-    c.epochs = 90
-    c.optimizer.decay_epochs = (45, 60, 75)
+    mini = _common.data_name(argument) == "mini_imagenet"
+    c = _common.base(argument, (100, (60, 80)) if mini else (90, (45, 60, 75)))
     c.eval.support_jitter = True
     return _common.with_options(c, argument)

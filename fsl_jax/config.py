@@ -1,6 +1,7 @@
 """Turns `ier:cifar_fs,small` and overrides into a config, and checks its values."""
 
 import math
+import os
 import runpy
 import traceback
 from collections.abc import Callable, Mapping
@@ -82,6 +83,8 @@ def _override(config: ConfigDict, key: str, value: Any) -> None:
     group, _, leaf = key.rpartition(".")
     node = config[group] if group else config
     kind = node.get_type(leaf)
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
     try:
         node[leaf] = _parse(value, kind) if isinstance(value, str) else value
     except (ValueError, TypeError, KeyError) as error:
@@ -134,6 +137,8 @@ _RULES: dict[str, Rule] = {
     "data.std": _each(_POSITIVE, 3),
     "augment.padding": _whole(0),
     "augment.jitter": _UP_TO_ONE,
+    "cutmix.share": _UP_TO_ONE,
+    "cutmix.alpha": _POSITIVE,
     "model.widths": _each(_whole(1), 4),
     "model.drop_rate": _BELOW_ONE,
     "model.dropblock_ramp_steps": _whole(1),
@@ -143,11 +148,16 @@ _RULES: dict[str, Rule] = {
     "invariance.temperature": _POSITIVE,
     "invariance.negatives": _whole(1),
     "invariance.momentum": _UP_TO_ONE,
+    "teacher.temperature": _POSITIVE,
+    "teacher.path": _optional(("a folder", bool)),
+    "teacher.generations": ("a whole number from 1 to 100", lambda x: x in range(1, 101)),
+    "teacher.decay": _UP_TO_ONE,
     "optimizer.learning_rate": _NOT_NEGATIVE,
     "optimizer.momentum": _BELOW_ONE,
     "optimizer.weight_decay": _NOT_NEGATIVE,
     "optimizer.decay_epochs": _each(_whole(1)),
     "optimizer.decay_factor": _UP_TO_ONE,
+    "optimizer.cosine_floor": _UP_TO_ONE,
     "eval.episodes": _whole(0),
     "eval.every": _whole(0),
     "eval.val_images_per_class": _optional(_whole(1)),

@@ -19,6 +19,12 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     return InputError(f"unknown {kind} '{name}'. {hint}")
 
 
+def some(names: Iterable[str]) -> str:
+    """The first few of many names, for a message."""
+    names = sorted(names)
+    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+
+
 def choose(kind: str, name: str, options: Mapping[str, T]) -> T:
     """`options[name]`, for a name that the user gave."""
     if name not in options:

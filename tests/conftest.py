@@ -25,13 +25,28 @@ def isolated(monkeypatch, tmp_path, closed_url):
     monkeypatch.setattr(download, "CIFAR100_URL", closed_url)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def compilation_cache(tmp_path_factory):
+    """Many tests compile the same step. The cache lasts for one run of the tests."""
+    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("compiled")))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+@pytest.fixture(scope="module")
+def quick_compiler():
+    """For tiny networks, which take longer to optimise than to run."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+
+
 @pytest.fixture(scope="session")
 def data_dir(tmp_path_factory):
-    """Holds the glyphs, and a fabricated CIFAR-FS and FC100 with 20 images a class."""
+    """Holds the glyphs, and the CIFAR benchmarks fabricated with 20 images a class."""
     folder = tmp_path_factory.mktemp("prepared")
     archive = write_binary_archive(folder, per_class=20)
     fsl_jax.prepare("glyphs", data_dir=folder)
-    for name in ("cifar_fs", "fc100"):
+    for name in ("cifar_fs", "fc100", "cifar100"):
         fsl_jax.prepare(name, archive, data_dir=folder)
     return folder
 
@@ -47,6 +62,7 @@ def refusal(capsys):
 
     def run(*arguments):
         capsys.readouterr()
+        compiled.clear()
         assert main(arguments) == 2
         assert not compiled
         out, err = capsys.readouterr()

@@ -9,20 +9,23 @@ import sys
 import tarfile
 from pathlib import Path
 
+import jax
 import numpy as np
 from PIL import Image
 
 from fsl_jax.data.class_splits import CIFAR_FS
 from fsl_jax.data.store import Split
+from fsl_jax.models.model import Model
+from fsl_jax.training.state import initial_state
 
 SHARED = Path(__file__).parents[2] / "shared"
 NAMES = sorted(name for names in CIFAR_FS.values() for name in names)
 
 
 def fake_cifar(per_class, seed=0):
-    """Noise images [N, 32, 32, 3] and their indices into NAMES, shuffled."""
+    """Noise images [N, 32, 32, 3] and their indices into NAMES: each class once in every 100."""
     rng = np.random.default_rng(seed)
-    labels = rng.permutation(np.repeat(np.arange(100), per_class))
+    labels = np.concatenate([rng.permutation(100) for _ in range(per_class)])
     return rng.integers(0, 256, (len(labels), 32, 32, 3), np.uint8), labels
 
 
@@ -42,9 +45,10 @@ def _planes(images):
 def write_binary_archive(folder, per_class=2, seed=0):
     images, labels = fake_cifar(per_class, seed)
     records = np.column_stack([labels % 20, labels, _planes(images)]).astype(np.uint8)
+    test = 100 * max(per_class // 5, 1)
     members = {
-        "train.bin": records[30:].tobytes(),
-        "test.bin": records[:30].tobytes(),
+        "train.bin": records[test:].tobytes(),
+        "test.bin": records[:test].tobytes(),
         "fine_label_names.txt": "\n".join([*NAMES, ""]).encode(),
     }
     return write_tar(folder / "cifar-100-binary.tar.gz", members)
@@ -53,7 +57,7 @@ def write_binary_archive(folder, per_class=2, seed=0):
 def write_python_archive(folder, per_class=2):
     images, labels = fake_cifar(per_class)
     members = {"meta": {"fine_label_names": NAMES}}
-    for part, rows in (("train", slice(70, None)), ("test", slice(70))):
+    for part, rows in (("train", slice(100, None)), ("test", slice(100))):
         members[part] = {"data": _planes(images[rows]), "fine_labels": labels[rows].tolist()}
     pickles = {name: pickle.dumps(content, 2) for name, content in members.items()}
     return write_tar(folder / "cifar-100-python.tar.gz", pickles)
@@ -70,6 +74,12 @@ def write_folders(folder, per_class=2, parts=("",)):
 def noise_split(counts, size=16):
     images = np.random.default_rng(0).integers(0, 256, (sum(counts), size, size, 3), np.uint8)
     return Split("train", images, tuple(f"class {i}" for i in range(len(counts))), np.array(counts))
+
+
+def untrained_model(recipe, split, state=None):
+    variables = (state or jax.tree.map(np.array, initial_state(recipe))).variables
+    origin = {"views": recipe.config.views, "generation": recipe.generation}
+    return Model(recipe.network, variables, recipe.preprocessing, split.classes, origin)
 
 
 def relative_error(ours, theirs):

@@ -83,6 +83,9 @@ def test_overrides_are_parsed_by_the_keys_type(key, text, value):
         ("ier:cifar_fs", [60, 5]),
         ("ier:fc100", [60, 5]),
         ("rfs:cifar_fs", [45, 15, 15, 15]),
+        ("rfs:mini_imagenet", [60, 20, 20]),
+        ("rfs_distill:tiered_imagenet", [30, 10, 10, 10]),
+        ("ier_distill:tiered_imagenet", [30, 10, 10, 10]),
         ("ier:cifar_fs,small", [8, 2]),
         ("rfs:cifar_fs,small", [8, 2]),
     ],
@@ -92,6 +95,27 @@ def test_schedules_are_the_papers(spec, epochs_at_each_rate):
     rates = 0.05 * 0.1 ** np.arange(len(epochs_at_each_rate))
     expected = np.repeat(rates, 10 * np.array(epochs_at_each_rate))
     np.testing.assert_allclose(recipe.schedule(np.arange(recipe.last_step)), expected, rtol=1e-5)
+
+
+def test_osd_follows_a_cosine_from_its_rate_to_a_thousandth():
+    recipe = make_recipe(load_config("osd"), SPLIT)
+    steps = np.arange(recipe.last_step + 1)
+    expected = 5e-5 + (0.05 - 5e-5) * np.cos(np.pi / 2 * steps / 2000) ** 2
+    np.testing.assert_allclose(recipe.schedule(steps), expected, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("option", "epochs"), [("", [60, 60, 40, 40]), (",small", [3, 3, 2, 2])])
+def test_the_supervised_schedule(option, epochs):
+    recipe = make_recipe(load_config(f"cifar100_supervised:cifar100{option}"), SPLIT)
+    expected = np.repeat(0.1 / 5 ** np.arange(4), 5 * np.array(epochs))
+    np.testing.assert_allclose(recipe.schedule(np.arange(recipe.last_step)), expected, rtol=1e-5)
+
+
+def test_options_apply_in_any_order():
+    c = load_config("ier_distill:fc100,small,resnet18,logits_only")
+    assert (c.model.backbone, c.model.widths) == ("resnet18", (16, 32, 64, 128))
+    on = {name for name, weight in c.loss.items() if weight}
+    assert on == {"class", "equivariance", "invariance", "kl_class"}
 
 
 def test_max_steps_ends_early_on_the_same_schedule():

@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,9 +9,12 @@ from helpers import relative_error
 from fsl_jax.models.conv import conv
 
 
-def reference(x, kernel):
+def reference(x, kernel, stride=1):
+    padding = [(len(kernel) // 2, len(kernel) // 2)] * 2
     layout = ("NHWC", "HWIO", "NHWC")
-    return jax.lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=layout)
+    return jax.lax.conv_general_dilated(
+        x, kernel, (stride, stride), padding, dimension_numbers=layout
+    )
 
 
 def value_and_gradients(function, x, kernel, dy):
@@ -43,6 +48,18 @@ def test_matches_lax_with_its_gradients(n, height, width, before, after, size):
         for ours, theirs in zip(run(conv, *arrays), run(reference, *arrays), strict=True):
             assert ours.shape == theirs.shape
             assert relative_error(ours, theirs) < 1e-5
+
+
+@pytest.mark.parametrize(("side", "before", "size"), [(8, 8, 3), (9, 8, 3), (8, 8, 1), (14, 3, 7)])
+def test_stride_2_matches_lax_with_its_gradients(side, before, size):
+    rng, half = np.random.default_rng(0), (side + 1) // 2
+    shapes = (2, side, side, before), (size, size, before, 6), (2, half, half, 6)
+    arrays = [rng.standard_normal(shape, np.float32) for shape in shapes]
+    run = jax.jit(value_and_gradients, static_argnums=0)
+    with jax.default_matmul_precision("highest"):
+        both = [run(functools.partial(f, stride=2), *arrays) for f in (conv, reference)]
+    for ours, theirs in zip(*both, strict=True):
+        assert relative_error(ours, theirs) < 1e-5
 
 
 def test_bfloat16_stays_bfloat16_and_close():

@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from fsl_jax.models.dropout import coin_flips, drop_block, dropout
 from fsl_jax.models.layers import BatchNorm, max_pool
-from fsl_jax.models.resnet12 import ResNet12
+from fsl_jax.models.network import Architecture, Network
 
 KEY = jax.random.key(0)
 
@@ -76,9 +76,9 @@ def test_drop_block_zeroes_whole_blocks_at_the_expected_rate(side, block):
 
 @pytest.fixture(scope="module")
 def backbone():
-    network = ResNet12((4, 4, 4, 256), drop_rate=0.2, dropblock_ramp_steps=100)
+    network = Network(Architecture("resnet12", (4, 4, 4, 256), 0.2, 100, 0, 2, 0, 0))
     x = np.random.default_rng(0).standard_normal((32, 32, 32, 3), np.float32)
-    return network, x, jax.jit(lambda: network.init(KEY, x, train=False, step=0))()
+    return network, x, jax.jit(lambda: network.init(KEY, x))()
 
 
 def test_drop_block_ramps_up_with_the_step(backbone):
@@ -86,16 +86,15 @@ def test_drop_block_ramps_up_with_the_step(backbone):
 
     @jax.jit
     def dropped(step):  # The last map is one block, so a dropped block is a zero feature.
-        rngs = {"dropout": KEY}
-        y, _ = network.apply(variables, x, train=True, step=step, rngs=rngs, mutable=True)
-        return jnp.mean(y == 0)
+        y, _ = network.training_pass(variables, x, key=KEY, step=step)
+        return jnp.mean(y["features"] == 0)
 
     shares = [dropped(step) for step in (0, 50, 100, 1000)]
     np.testing.assert_allclose(shares, [0, 0.1, 0.2, 0.2], atol=0.015)
 
 
 def test_convolutions_start_he_normal_by_fan_out(backbone):
-    params = flatten_dict(backbone[2]["params"], sep="/")
+    params = flatten_dict(backbone[2]["params"]["backbone"], sep="/")
     kernel = np.asarray(params["block_4/conv_1/kernel"])
     assert kernel.shape == (3, 3, 4, 256)
     assert kernel.std() == pytest.approx(np.sqrt(2 / (9 * 256)), rel=0.03)

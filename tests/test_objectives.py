@@ -2,10 +2,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy.special import log_softmax
+from scipy.special import log_softmax, rel_entr, softmax
 
 from fsl_jax.objectives.bank import new_bank, unit, update_bank
-from fsl_jax.objectives.losses import class_loss, equivariance_loss, invariance_loss
+from fsl_jax.objectives.losses import class_loss, equivariance_loss, invariance_loss, kl_loss
 
 
 def unit_vectors(rng, *shape):
@@ -34,6 +34,14 @@ def test_cross_entropies_take_their_labels_from_the_right_axis():
     by_copy = [[surprise[b, m, labels[m]] for m in range(4)] for b in range(4)]
     np.testing.assert_allclose(class_loss(logits, labels), by_image, rtol=1e-5)
     np.testing.assert_allclose(equivariance_loss(logits, np.tile(labels, (4, 1))), by_copy, 1e-5)
+
+
+@pytest.mark.parametrize("temperature", [0.5, 1.0, 4.0])
+def test_kl_is_from_the_teacher_and_scaled_by_the_squared_temperature(temperature):
+    student, teacher = 3 * np.random.default_rng(0).standard_normal((2, 3, 4, 7))
+    p, q = (softmax(logits / temperature, axis=-1) for logits in (teacher, student))
+    expected = temperature**2 * rel_entr(p, q).sum(axis=-1)
+    np.testing.assert_allclose(kl_loss(student, teacher, temperature=temperature), expected, 1e-4)
 
 
 def test_bank_starts_as_unit_rows_and_moves_only_the_given_ones():

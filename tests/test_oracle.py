@@ -15,10 +15,12 @@ from oracle import inputs
 
 from fsl_jax import load_config
 from fsl_jax.data.loader import Batch
-from fsl_jax.models.model import Preprocessing
+from fsl_jax.models.model import Model, Preprocessing
 from fsl_jax.training.recipe import make_recipe
 from fsl_jax.training.state import TrainState
 from fsl_jax.training.step import make_step
+from fsl_jax.views.sets import VIEW_SETS
+from fsl_jax.views.transforms import TransformSet
 
 EXPECTED = json.loads((Path(__file__).parent / "oracle" / "expected.json").read_text())
 
@@ -49,13 +51,17 @@ def our_name(theirs):
     return f"params/{layer}/{leaf}"
 
 
-@pytest.fixture(scope="module")
-def variables():
+def our_variables(seed):
     arrays = {
         our_name(name): value.transpose(2, 3, 1, 0) if value.ndim == 4 else value.T
-        for name, value in inputs.state_dict(0).items()
+        for name, value in inputs.state_dict(seed).items()
     }
     return unflatten_dict(arrays, sep="/")
+
+
+@pytest.fixture(scope="module")
+def variables():
+    return our_variables(0)
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -64,21 +70,31 @@ def true_float32():
         yield
 
 
-@pytest.fixture(scope="module")
-def recipe():
-    """The shipped IER recipe. The oracle's inputs are normalised views already, with no dropout."""
+class GivenViews(TransformSet):
+    def __call__(self, key, views, augment):
+        return views, np.tile(np.arange(16), (inputs.BATCH, 1))
+
+
+SPLIT = noise_split([2] * 32 + [1] * 32, size=32)
+AS_GIVEN = Preprocessing(32, mean=(0,) * 3, std=(1 / 255,) * 3)
+
+
+def shipped_recipe(name, teacher=None):
+    """A shipped recipe. The oracle's inputs are normalised views already, with no dropout."""
     overrides = {"batch_size": inputs.BATCH, "model.drop_rate": 0, "dtype": "float32"}
-    split = noise_split([2] * 32 + [1] * 32, size=32)
-    return dataclasses.replace(
-        make_recipe(load_config("ier:cifar_fs", overrides), split),
-        views=lambda key, views, augment: (views, np.tile(np.arange(16), (inputs.BATCH, 1))),
-        preprocessing=Preprocessing(32, mean=(0,) * 3, std=(1 / 255,) * 3),
-    )
+    recipe = make_recipe(load_config(name, overrides), SPLIT, teacher)
+    views = GivenViews(VIEW_SETS["m16"].windows, turns=4)
+    return dataclasses.replace(recipe, views=views, preprocessing=AS_GIVEN)
+
+
+@pytest.fixture(scope="module", params=["ier", "ier_distill"])
+def method(request):
+    return request.param
 
 
 @pytest.mark.parametrize("size", [32, 84])
-def test_inference(recipe, variables, size):
-    outputs = jax.jit(recipe.network.apply)(variables, inputs.views(size)[:, 0])
+def test_inference(variables, size):
+    outputs = jax.jit(shipped_recipe("ier").network.apply)(variables, inputs.views(size)[:, 0])
     ours = {name: value[0, :8] for name, value in outputs.items()}
     ours["feature_norms"] = np.linalg.norm(outputs["features"], axis=-1)
     for name, theirs in EXPECTED[f"inference_{size}"].items():
@@ -86,13 +102,18 @@ def test_inference(recipe, variables, size):
 
 
 @pytest.fixture(scope="module")
-def three_steps(recipe, variables):
+def three_steps(method, variables):
     """The state and metrics after each step."""
+    recipe = shipped_recipe("ier")
+    if method == "ier_distill":
+        origin = {"views": "m16", "generation": 0}
+        teacher = Model(recipe.network, our_variables(1), AS_GIVEN, SPLIT.classes, origin)
+        recipe = shipped_recipe(method, teacher)
     state = TrainState(
         step=np.int32(0),
         opt_state=recipe.optimizer.init(variables["params"]),
         bank=inputs.bank(),
-        teacher=None,
+        teacher=recipe.teacher and recipe.teacher.start(variables),
         **variables,
     )
     batch = Batch(inputs.views(), inputs.LABELS, inputs.BANK_INDEX, inputs.NEGATIVE_INDEX)
@@ -104,23 +125,23 @@ def three_steps(recipe, variables):
 
 
 @pytest.mark.parametrize(("step", "tolerance"), [(0, 1e-4), (1, 1e-3), (2, 2e-2)])
-def test_losses(three_steps, step, tolerance):
+def test_losses(method, three_steps, step, tolerance):
     _, metrics = three_steps[step]
-    theirs = EXPECTED["ier"]["losses"][step]
+    theirs = EXPECTED[method]["losses"][step]
     for name, value in (theirs | {"loss": sum(theirs.values())}).items():
         assert relative_error(metrics[name], value) < tolerance, name
 
 
-def test_first_gradients(three_steps, variables):
+def test_first_gradients(method, three_steps, variables):
     # After one step, SGD's momentum holds the gradient plus the weight decay.
     momentum = optax.tree.get(three_steps[0][0].opt_state, "trace")
     grads = jax.tree.map(lambda m, w: m - 5e-4 * w, momentum, variables["params"])
     grads = flatten_dict({"params": grads}, sep="/")
-    for name, theirs in EXPECTED["ier"]["first_gradient_norms"].items():
+    for name, theirs in EXPECTED[method]["first_gradient_norms"].items():
         assert relative_error(np.linalg.norm(grads[our_name(name)]), theirs) < 1e-3, name
 
 
-def test_bank_statistics_and_weights(three_steps):
+def test_bank_statistics_and_weights(method, three_steps):
     first, last = three_steps[0][0], three_steps[-1][0]
     running_mean = first.batch_stats["backbone"]["block_1"]["norm_1"]["mean"]
     for name, ours in (
@@ -128,6 +149,6 @@ def test_bank_statistics_and_weights(three_steps):
         ("layer1_bn1_running_mean_after_first_step", running_mean),
         ("final_classifier_bias", last.params["classifier"]["output"]["bias"]),
     ):
-        assert relative_error(ours[:8], EXPECTED["ier"][name]) < 1e-3, name
+        assert relative_error(ours[:8], EXPECTED[method][name]) < 1e-3, name
     untouched = np.setdiff1d(np.arange(inputs.BANK_ROWS), inputs.BANK_INDEX)
     np.testing.assert_array_equal(last.bank[untouched], inputs.bank()[untouched])

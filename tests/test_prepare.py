@@ -100,6 +100,30 @@ def test_real_images_give_one_fingerprint_in_every_form(tmp_path):
     assert len(fingerprints) == 1
 
 
+def parted_folders(folder):
+    for number, (image, label) in enumerate(zip(*fake_cifar(2), strict=True)):
+        path = folder / "copy" / ("test" if number < 100 else "train") / NAMES[label] / "0.png"
+        path.parent.mkdir(parents=True)
+        Image.fromarray(image).save(path)
+    return folder
+
+
+@pytest.mark.parametrize("write", [write_binary_archive, write_python_archive, parted_folders])
+def test_cifar100_keeps_its_own_train_and_test_images(write, tmp_path):
+    store = prepare("cifar100", write(tmp_path))
+    images, labels = fake_cifar(2)
+    for name, rows in (("test", slice(100)), ("train", slice(100, 200))):
+        assert list(store.split(name).classes) == NAMES
+        np.testing.assert_array_equal(
+            store.split(name).images, images[rows][labels[rows].argsort()]
+        )
+
+
+def test_pooled_folders_cannot_be_cifar100(tmp_path):
+    with pytest.raises(InputError, match="training images from its test images"):
+        prepare("cifar100", write_folders(tmp_path))
+
+
 def test_sixteen_bit_images_are_scaled(tmp_path):
     root = write_folders(tmp_path, per_class=1)
     Image.fromarray(np.full((32, 32), 100 * 257, np.uint16)).save(next(root.glob("apple/*")))

@@ -129,6 +129,15 @@ def test_a_finished_run_trains_no_further(copy, run, data_dir):
         assert (copy / name).read_bytes() == (run / name).read_bytes()
 
 
+def test_a_finished_run_mends_its_model_and_follows_a_new_protocol(copy, run, data_dir):
+    (copy / "model" / "weights.safetensors").write_bytes(b"damaged")
+    assert train(copy, data_dir) == 0
+    assert fsl_jax.load_model(copy).origin["step"] == 32
+    assert read(copy / "results.json") == read(run / "results.json")
+    assert train(copy, data_dir, "--config.eval.episodes=10") == 0
+    assert read(copy / "results.json")["scores"][0]["episodes"] == 10
+
+
 def test_a_longer_run_does_not_keep_the_shorter_ones_scores(copy, data_dir):
     more = "--config.epochs=3", "--config.max_steps=33", "--config.eval.episodes=0"
     assert train(copy, data_dir, *more) == 0
@@ -150,7 +159,8 @@ def test_another_run_is_refused_and_the_workdir_kept(copy, data_dir, flag, messa
 def test_a_model_whose_checkpoints_are_gone_is_not_overwritten(copy, data_dir, capsys):
     shutil.rmtree(copy / "checkpoints")
     before = snapshot(copy)
-    assert train(copy, data_dir) == 2
+    assert train(copy, data_dir) == 0
+    assert train(copy, data_dir, "--config.epochs=3") == 2
     assert "no checkpoint to continue from" in capsys.readouterr().err
     assert snapshot(copy) == before
 
@@ -165,7 +175,7 @@ def test_a_model_older_than_the_checkpoints_is_not_the_workdirs(copy):
 def test_a_damaged_checkpoint_is_named(copy, data_dir, capsys):
     for path in snapshot(copy / "checkpoints" / "32"):
         path.write_bytes(path.read_bytes()[:20])
-    assert train(copy, data_dir) == 2
+    assert train(copy, data_dir, "--config.epochs=3") == 2
     assert "checkpoints/32" in capsys.readouterr().err
 
 
@@ -179,7 +189,7 @@ def test_eight_devices_give_one_devices_losses_and_scores(run, data_dir, tmp_pat
 
     # One device's checkpoint is restored onto the eight, and scored there.
     moved = shutil.copytree(run, tmp_path / "moved")
-    (moved / "results.json").unlink()
+    shutil.rmtree(moved / "model")
     on_eight_devices("train", *flags, f"--workdir={moved}").check_returncode()
     assert len(read(moved / "config.json")["devices"]["kinds"]) == 8
     eight, one = ([s["accuracy"] for s in read(w / "results.json")["scores"]] for w in (moved, run))

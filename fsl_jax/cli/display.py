@@ -5,6 +5,27 @@ from typing import Any
 
 def format_results(results: dict[str, Any]) -> str:
     data = results["data"]
+    supervised = results["protocol"]["task"] == "supervised"
+    lines = _error_rate(results) if supervised else _few_shot(results)
+    if "val" in results["model"]["splits"]:
+        lines.append("Trained on train + val classes: compare only with scores marked so.")
+    if not data["complete"]:
+        lines.append(
+            f"Not comparable with published scores: this copy of {data['name']} lacks images."
+        )
+    return "\n".join(lines)
+
+
+def _error_rate(results: dict[str, Any]) -> list[str]:
+    data, (row,) = results["data"], results["scores"]
+    return [
+        f"Error rate on {data['images']:,} {data['split']} images of {data['name']}, "
+        f"after {results['model']['step']} steps: {_percent(row, 'error')}"
+    ]
+
+
+def _few_shot(results: dict[str, Any]) -> list[str]:
+    data = results["data"]
     seen = data["classes_seen_in_training"]
     kind = " (synthetic)" if data["synthetic"] else ""
     lines = [
@@ -19,13 +40,9 @@ def format_results(results: dict[str, Any]) -> str:
         lines.append(f"  {row['ways']}-way {row['shots']}-shot  {score}")
     if seen:
         lines.append(f"Not a few-shot score: the model was trained on {seen} of these classes.")
-    if not data["complete"]:
-        lines.append(
-            f"Not comparable with published scores: this copy of {data['name']} lacks images."
-        )
-    return "\n".join(lines)
+    return lines
 
 
-def _percent(row: dict[str, Any]) -> str:
+def _percent(row: dict[str, Any], key: str = "accuracy") -> str:
     interval = "" if row["ci95"] is None else f" ± {row['ci95']:.2f}"
-    return f"{row['accuracy']:.2f}%{interval}"
+    return f"{row[key]:.2f}%{interval}"

@@ -6,7 +6,7 @@ import fsl_jax
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("name", help="cifar_fs, fc100, or glyphs (synthetic)")
+    parser.add_argument("name", help="cifar_fs, fc100, cifar100, or glyphs (synthetic)")
     parser.add_argument(
         "--source",
         metavar="FILE_OR_FOLDER",

@@ -9,7 +9,7 @@ import dataclasses
 import hashlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +46,18 @@ class Split:
             return self
         kept = np.arange(len(self.images)) - self.starts[self.labels] < per_class
         return Split(self.name, self.images[kept], self.classes, self.counts.clip(max=per_class))
+
+
+def join(splits: Sequence[Split]) -> Split:
+    """The classes of several splits, one split after the other. Several are read into memory."""
+    if len(splits) == 1:
+        return splits[0]
+    return Split(
+        " + ".join(split.name for split in splits),
+        np.concatenate([split.images for split in splits]),
+        tuple(name for split in splits for name in split.classes),
+        np.concatenate([split.counts for split in splits]),
+    )
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -1,14 +1,16 @@
 """Scores with all that is needed to trust and repeat them: `results.json` and `evaluate`."""
 
+import json
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from fsl_jax import files
 from fsl_jax.data.benchmarks import open_data
 from fsl_jax.data.store import Store
 from fsl_jax.errors import InputError
-from fsl_jax.fewshot.protocol import Protocol
-from fsl_jax.fewshot.scoring import score
+from fsl_jax.fewshot.protocol import Protocol, WholeSplit
+from fsl_jax.fewshot.scoring import score, score_classifier
 from fsl_jax.models.export import load_model
 from fsl_jax.models.model import Model
 from fsl_jax.views.augment import Augment
@@ -31,6 +33,8 @@ def evaluate(
 ) -> Results:
     """Scores a model by the papers' protocol, with support images augmented as its recipe says.
 
+    A model of `cifar100`, which has no unseen classes, gets its error rate there instead.
+
     Args:
         model: a model, a workdir or an exported model folder.
         data: a prepared data set; by default the one that the model was trained on.
@@ -41,7 +45,7 @@ def evaluate(
     """
     if not isinstance(model, Model):
         model = load_model(model)
-    protocol = Protocol(
+    episodic = Protocol(
         episodes=episodes,
         ways=ways,
         shots=(shots,) if isinstance(shots, int) else tuple(shots),
@@ -51,6 +55,7 @@ def evaluate(
         support_augment=Augment(**model.origin["support"]["augment"]),
     )
     store = open_data(data or model.origin["data"]["name"], data_dir)
+    protocol = protocol_for(store, model.classes, episodic)
     protocol.check(store.split(split))
     size, wanted = store.split(split).images.shape[1], model.preprocessing.image_size
     if size != wanted:
@@ -66,9 +71,31 @@ def evaluate(
     return results
 
 
-def measure(model: Model, store: Store, split: str, protocol: Protocol) -> Results:
+def protocol_for(
+    store: Store, learnt: tuple[str, ...], episodic: Protocol
+) -> Protocol | WholeSplit:
+    """Episodes, unless the store tests the very classes that it trains, and these were learnt."""
+    supervised = store.split("test").classes == store.split("train").classes == learnt
+    return WholeSplit() if supervised else episodic
+
+
+def read_results(path: Path) -> Results | None:
+    """Stored results, or None if they have to be measured again."""
+    try:
+        results = json.loads(path.read_bytes())
+        return results if {"protocol", "data", "model", "scores"} <= set(results) else None
+    except (OSError, ValueError, TypeError):
+        return None
+
+
+def measure(model: Model, store: Store, split: str, protocol: Protocol | WholeSplit) -> Results:
     """Scores `model` on a split that `protocol` has checked."""
     part = store.split(split)
+    if isinstance(protocol, WholeSplit):
+        scores = score_classifier(model, part)
+    else:
+        scores = score(model, part, protocol)
+    origin = {key: model.origin[key] for key in ("data", "splits", "step", "generation", "weights")}
     return {
         "protocol": protocol.describe(),
         "data": {
@@ -81,10 +108,6 @@ def measure(model: Model, store: Store, split: str, protocol: Protocol) -> Resul
             "classes": len(part.classes),
             "classes_seen_in_training": len(set(part.classes) & set(model.classes)),
         },
-        "model": {
-            "data": model.origin["data"],
-            "step": model.origin["step"],
-            "dtype": model.network.dtype,
-        },
-        "scores": [{"source": store.name, **row} for row in score(model, part, protocol)],
+        "model": origin | {"dtype": model.network.dtype},
+        "scores": [{"source": store.name, **row} for row in scores],
     }

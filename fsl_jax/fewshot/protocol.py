@@ -1,4 +1,4 @@
-"""How a few-shot score is obtained."""
+"""How a score is obtained."""
 
 import dataclasses
 from typing import Any
@@ -63,4 +63,15 @@ class Protocol:
             )
 
     def describe(self) -> dict[str, Any]:
-        return dataclasses.asdict(self) | {"shots": list(self.shots), "normalisation": "l2"}
+        fields = dataclasses.asdict(self) | {"shots": list(self.shots)}
+        return {"task": "few_shot", **fields, "normalisation": "l2"}
+
+
+class WholeSplit:
+    """Ordinary classification: the model's own classifier names each image once, unaugmented."""
+
+    def check(self, split: Split) -> None:
+        """Any split will do."""
+
+    def describe(self) -> dict[str, Any]:
+        return {"task": "supervised"}

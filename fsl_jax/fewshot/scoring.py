@@ -24,29 +24,41 @@ _FEATURE_VALUES_AT_ONCE = 2**24
 
 def score(model: Model, split: Split, protocol: Protocol) -> list[dict[str, Any]]:
     """For each number of shots, the mean accuracy and its 95% interval, in percent."""
+    scores = []
+    for shots, accuracies in episode_accuracies(model, split, protocol).items():
+        accuracy, ci95 = mean_and_interval(accuracies)
+        task = {"ways": protocol.ways, "shots": shots, "episodes": protocol.episodes}
+        scores.append(
+            {"classifier": "logistic_regression", **task, "accuracy": accuracy, "ci95": ci95}
+        )
+    return scores
+
+
+def episode_accuracies(model: Model, split: Split, protocol: Protocol) -> dict[int, np.ndarray]:
+    """By shots, each episode's accuracy in percent. Every model meets the same episodes."""
     episodes = sample_episodes(split, protocol)
     support_rows, support = np.unique(episodes.support, return_inverse=True)
     query_rows, query = np.unique(episodes.query, return_inverse=True)
     support_features = _embed(model, split, support_rows, protocol, protocol.support_copies)
     query_features = _embed(model, split, query_rows, protocol, copies=0)[:, 0]
-    scores = []
+    accuracies = {}
     for shots in protocol.shots:
         predictions = predict_episodes(
             support_features, query_features, support[..., :shots], query, c=protocol.c
         )
         right = np.asarray(predictions) == np.arange(protocol.ways)[:, None]
-        accuracy, ci95 = mean_and_interval(100 * right.mean(axis=(1, 2)))
-        scores.append(
-            {
-                "classifier": "logistic_regression",
-                "ways": protocol.ways,
-                "shots": shots,
-                "episodes": protocol.episodes,
-                "accuracy": accuracy,
-                "ci95": ci95,
-            }
-        )
-    return scores
+        accuracies[shots] = 100 * right.mean(axis=(1, 2))
+    return accuracies
+
+
+def score_classifier(model: Model, split: Split) -> list[dict[str, Any]]:
+    """The accuracy and error rate of the model's own classifier, on images of its base classes."""
+    head = model.variables["params"]["classifier"]["output"]
+    features = _finite(model.embed(split.images))
+    logits = features @ np.asarray(head["kernel"]) + np.asarray(head["bias"])
+    accuracy, ci95 = mean_and_interval(100.0 * (logits.argmax(axis=1) == split.labels))
+    task = {"classifier": "trained", "ways": len(split.classes), "shots": None, "episodes": None}
+    return [task | {"accuracy": accuracy, "ci95": ci95, "error": 100 - accuracy}]
 
 
 def mean_and_interval(values: np.ndarray) -> tuple[float, float | None]:
@@ -101,10 +113,14 @@ def _embed(model: Model, split: Split, rows: np.ndarray, protocol: Protocol, cop
         )
 
     bar = tqdm(list(batch_rows(numbers)), "embed", unit="batch", leave=False, delay=2, disable=None)
-    features = model.embed_batches(map(pixels, bar))[: len(numbers)]
+    features = _finite(model.embed_batches(map(pixels, bar))[: len(numbers)])
+    return jnp.asarray(features.reshape(len(rows), each, -1))
+
+
+def _finite(features: np.ndarray) -> np.ndarray:
     if not np.isfinite(features).all():
         raise FloatingPointError("the model's features are not finite, so it cannot be scored.")
-    return jnp.asarray(features.reshape(len(rows), each, -1))
+    return features
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -1,5 +1,7 @@
 """The one convolution that backbones call, by the fastest route on each platform."""
 
+import functools
+
 import flax.linen as nn
 from jax import Array, lax
 
@@ -7,23 +9,26 @@ from fsl_jax.models.patches import patch_conv
 from fsl_jax.models.winograd import winograd_conv
 
 
-def conv(x: Array, kernel: Array) -> Array:
-    """Stride-1 convolution of [N, H, W, C] with [k, k, C, K], zero-padded to keep the size."""
-    return lax.platform_dependent(x, kernel, cpu=_cpu_conv, default=_xla_conv)
+def conv(x: Array, kernel: Array, stride: int = 1) -> Array:
+    """Convolution of [N, H, W, C] with [k, k, C, K], for odd k, with k // 2 zeros on each side."""
+    cpu, default = (functools.partial(route, stride=stride) for route in (_cpu_conv, _xla_conv))
+    return lax.platform_dependent(x, kernel, cpu=cpu, default=default)
 
 
-def _xla_conv(x: Array, kernel: Array) -> Array:
+def _xla_conv(x: Array, kernel: Array, stride: int) -> Array:
+    # Not "SAME", which pads unevenly at stride 2, unlike PyTorch.
+    padding = [(len(kernel) // 2,) * 2] * 2
     layout = ("NHWC", "HWIO", "NHWC")
-    return lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=layout)
+    return lax.conv_general_dilated(x, kernel, (stride,) * 2, padding, dimension_numbers=layout)
 
 
-def _cpu_conv(x: Array, kernel: Array) -> Array:
-    if kernel.shape[0] == 1 or x.shape[-1] <= 4:
-        return patch_conv(x, kernel)
+def _cpu_conv(x: Array, kernel: Array, stride: int) -> Array:
+    if len(kernel) == 1 or x.shape[-1] <= 4 or stride > 1:
+        return patch_conv(x, kernel, stride)
     # Winograd's transforms magnify rounding errors, which bfloat16 cannot afford.
-    if kernel.shape[:2] == (3, 3) and x.dtype.itemsize >= 4:
+    if len(kernel) == 3 and x.dtype.itemsize >= 4:
         return winograd_conv(x, kernel)
-    return _xla_conv(x, kernel)
+    return _xla_conv(x, kernel, stride)
 
 
 class Conv(nn.Module):
@@ -31,9 +36,10 @@ class Conv(nn.Module):
 
     features: int
     size: int = 3
+    stride: int = 1
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
         init = nn.initializers.variance_scaling(2.0, "fan_out", "normal")
         kernel = self.param("kernel", init, (self.size, self.size, x.shape[-1], self.features))
-        return conv(x, kernel.astype(x.dtype))
+        return conv(x, kernel.astype(x.dtype), self.stride)

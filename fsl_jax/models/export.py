@@ -64,6 +64,11 @@ def load_model(path: files.PathLike, *, dtype: str | None = None) -> Model:
     )
 
 
+def weights_sha256(path: files.PathLike) -> str | None:
+    """The fingerprint of the model that `load_model(path)` gives."""
+    return _describe(_find(files.local_path(path))).get("weights_sha256")
+
+
 def exported_step(workdir: Path) -> int | None:
     """The step of a workdir's exported model, if it has one."""
     folder = workdir / "model"
@@ -86,6 +91,6 @@ def _find(path: Path) -> Path:
     # A run that was made longer still holds its earlier model, which is not the one meant.
     if step is not None and step >= saved_step(path):
         return path / "model"
-    if (path / "metrics.jsonl").is_file():
+    if (path / "metrics.jsonl").is_file() or any(path.glob("stages/*/metrics.jsonl")):
         raise InputError(f"the run in {path} has not finished. Run its train command again.")
     raise InputError(f"no model in {path}. Give a workdir, or a folder that holds model.json.")

@@ -41,8 +41,7 @@ class Model:
 
     Attributes:
         classes: the base classes, in the order of the classifier's outputs.
-        origin: `data` (name and fingerprint) and `step` that it was trained on and to, its
-            config's `dtype`, and how that augments `support` images.
+        origin: how it was trained, as docs/formats.md describes.
         base_mean: the mean feature of the base classes, if known.
     """
 

@@ -10,8 +10,11 @@ from jax import Array
 from fsl_jax.errors import choose
 from fsl_jax.models.layers import BatchNorm, linear
 from fsl_jax.models.resnet12 import ResNet12
+from fsl_jax.models.resnet18 import ResNet18
+from fsl_jax.models.wrn28 import WideResNet28
 
-BACKBONES = {"resnet12": ResNet12}
+# Each is called with `ramp`, from 0 to 1: how much of its rate DropBlock has reached.
+BACKBONES = {"resnet12": ResNet12, "resnet18": ResNet18, "wrn28": WideResNet28}
 
 Variables = dict[str, Any]  # Flax's collections: "params" and "batch_stats".
 Outputs = dict[str, Array]
@@ -62,11 +65,9 @@ class Network(nn.Module):
     @nn.compact
     def __call__(self, images: Array, *, train: bool = False, step: Array | int = 0) -> Outputs:
         a = self.architecture
-        backbone = BACKBONES[a.backbone](
-            a.widths, a.drop_rate, a.dropblock_ramp_steps, name="backbone"
-        )
+        backbone = BACKBONES[a.backbone](a.widths, a.drop_rate, name="backbone")
         flat = images.reshape(-1, *images.shape[-3:]).astype(self.dtype)
-        features = backbone(flat, train=train, step=step)
+        features = backbone(flat, train=train, ramp=jnp.minimum(step / a.dropblock_ramp_steps, 1))
         outputs = {"features": features}
         for output, name, size, hidden_layers in (
             ("class_logits", "classifier", a.classes, 0),
@@ -79,3 +80,13 @@ class Network(nn.Module):
             name: value.reshape(*images.shape[:-3], -1).astype(jnp.float32)
             for name, value in outputs.items()
         }
+
+    @nn.nowrap
+    def training_pass(
+        self, variables: Variables, images: Array, *, key: Array, step: Array
+    ) -> tuple[Outputs, Any]:
+        """The outputs with dropout and the batch's statistics, and the new running statistics."""
+        outputs, changed = self.apply(
+            variables, images, train=True, step=step, rngs={"dropout": key}, mutable="batch_stats"
+        )
+        return outputs, changed["batch_stats"]

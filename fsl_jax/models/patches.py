@@ -1,4 +1,4 @@
-"""Convolution as one matrix product: the CPU's best for 1×1 kernels and for RGB input."""
+"""Convolution as one matrix product: the CPU's best for 1×1 kernels, RGB input and strides."""
 
 import math
 
@@ -7,15 +7,15 @@ import jax.numpy as jnp
 from jax import Array
 
 
-def patch_conv(x: Array, kernel: Array) -> Array:
-    """Stride-1 convolution of [N, H, W, C] with [k, k, C, K], zero-padded to keep the size."""
+def patch_conv(x: Array, kernel: Array, stride: int) -> Array:
+    """Convolution of [N, H, W, C] with [k, k, C, K], for odd k, with k // 2 zeros on each side."""
     _, height, width, _ = x.shape
     size = len(kernel)
-    halo = (size - 1) // 2, size // 2
+    halo = size // 2, size // 2
     x = jnp.pad(x, ((0, 0), halo, halo, (0, 0)))
     # An axis at a time: most values are then copied in runs, and not pixel by pixel.
-    x = jnp.concatenate([x[:, :, j : j + width] for j in range(size)], axis=-1)
-    x = jnp.concatenate([x[:, i : i + height] for i in range(size)], axis=-1)
+    x = jnp.concatenate([x[:, :, j : j + width : stride] for j in range(size)], axis=-1)
+    x = jnp.concatenate([x[:, i : i + height : stride] for i in range(size)], axis=-1)
     return _product(x, kernel.reshape(-1, kernel.shape[-1]))
 
 

@@ -1,7 +1,6 @@
 """The ResNet-12 of RFS, IER and OSD."""
 
 import flax.linen as nn
-import jax.numpy as jnp
 from jax import Array
 
 from fsl_jax.models.conv import Conv
@@ -34,12 +33,10 @@ class ResNet12(nn.Module):
 
     widths: tuple[int, ...]
     drop_rate: float
-    dropblock_ramp_steps: int
 
     @nn.compact
-    def __call__(self, x: Array, *, train: bool, step: Array | int) -> Array:
+    def __call__(self, x: Array, *, train: bool, ramp: Array) -> Array:
         block = max(x.shape[1] // 16, 1)  # 2 at 32 px and 5 at 84 px, as in the authors' code.
-        ramp = jnp.minimum(step / self.dropblock_ramp_steps, 1)
         for number, width in enumerate(self.widths, start=1):
             x = Block(width, name=f"block_{number}")(x, train=train)
             if train and self.drop_rate:

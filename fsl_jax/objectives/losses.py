@@ -37,3 +37,18 @@ def invariance_loss(v: Array, past: Array, negatives: Array, *, temperature: flo
     similarity = jnp.matmul(v, negatives.T, precision="highest")
     negative = jax.nn.logsumexp(similarity / temperature, axis=-1)
     return jax.nn.softplus(negative - positive)
+
+
+def kl_loss(student: Array, teacher: Array, *, temperature: float) -> Array:
+    """T² · KL(teacher ‖ student) of softened [B, M, K] logits, per copy.
+
+    Its mean is each KL of Eq. 4 in Rizve et al. (2021), and that of Eq. 7 in the OSD paper. The
+    factor T² keeps the size of the gradient the same at any temperature.
+    """
+    log_q, log_p = (jax.nn.log_softmax(logits / temperature) for logits in (student, teacher))
+    return temperature**2 * jnp.sum(jnp.exp(log_p) * (log_p - log_q), axis=-1)
+
+
+def mse_loss(student: Array, teacher: Array) -> Array:
+    """Mean squared error of [B, M, D] vectors, per copy; its mean is the L2 of that Eq. 4."""
+    return jnp.mean((student - teacher) ** 2, axis=-1)

@@ -1,5 +1,6 @@
 """The loss terms that `config.loss` can weigh. A method is a set of these."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -10,36 +11,71 @@ from fsl_jax.data.loader import Batch
 from fsl_jax.models.network import Outputs
 from fsl_jax.objectives import losses
 from fsl_jax.objectives.bank import read_bank, unit
+from fsl_jax.views.cutmix import Mix
+from fsl_jax.views.sets import ViewSet
 
 
 class Context(NamedTuple):
     """All that a term may read in one step."""
 
     outputs: Outputs  # Each [B, M, D].
+    teacher: Outputs  # The same of the teacher; empty without one.
     batch: Batch
+    views: ViewSet
     transforms: Array  # [B, M] labels of the views.
+    mix: Mix | None
     bank: Array | None
 
 
-Term = Callable[[Context, ConfigDict], Array]  # To a loss per copy, [B, M].
+Term = Callable[[Context, ConfigDict], Array]  # To a loss per copy, of which the mean is taken.
 
 
 def _class(c: Context, config: ConfigDict) -> Array:
-    return losses.class_loss(c.outputs["class_logits"], c.batch.labels)
+    logits, labels = c.outputs["class_logits"], c.batch.labels
+    loss = losses.class_loss(logits, labels)
+    if c.mix is not None:  # The label of Eq. 9 in the OSD paper.
+        partners = losses.class_loss(logits, labels[c.mix.partners])
+        loss = (1 - c.mix.pasted) * loss + c.mix.pasted * partners
+    return loss[:, c.views.class_copies]
 
 
 def _equivariance(c: Context, config: ConfigDict) -> Array:
-    return losses.equivariance_loss(c.outputs["transform_logits"], c.transforms)
+    loss = losses.equivariance_loss(c.outputs["transform_logits"], c.transforms)
+    return loss[:, c.views.labelled_copies]
 
 
 def _invariance(c: Context, config: ConfigDict) -> Array:
     assert c.bank is not None
-    return losses.invariance_loss(
+    loss = losses.invariance_loss(
         unit(c.outputs["invariant"]),
         read_bank(c.bank, c.batch.rows),
         read_bank(c.bank, c.batch.negatives),
         temperature=config.invariance.temperature,
     )
+    if c.mix is not None:  # A copy that shows another image too should not match the reference.
+        whole = c.mix.pasted == 0
+        loss *= whole / whole.mean()
+    return loss
 
 
-TERMS: dict[str, Term] = {"class": _class, "equivariance": _equivariance, "invariance": _invariance}
+def _kl(output: str, c: Context, config: ConfigDict) -> Array:
+    temperature = config.teacher.temperature
+    return losses.kl_loss(c.outputs[output], c.teacher[output], temperature=temperature)
+
+
+def _mse(output: str, c: Context, config: ConfigDict) -> Array:
+    return losses.mse_loss(c.outputs[output], c.teacher[output])
+
+
+TEACHER_TERMS: dict[str, Term] = {
+    "kl_class": functools.partial(_kl, "class_logits"),
+    "kl_transform": functools.partial(_kl, "transform_logits"),
+    "mse_invariant": functools.partial(_mse, "invariant"),
+    "mse_features": functools.partial(_mse, "features"),
+}
+TERMS: dict[str, Term] = {
+    "class": _class,
+    "equivariance": _equivariance,
+    "invariance": _invariance,
+    **TEACHER_TERMS,
+}

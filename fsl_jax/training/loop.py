@@ -19,7 +19,9 @@ from fsl_jax.training.step import make_step
 Validate = Callable[[TrainState], dict[str, float]]
 
 
-def fit(recipe: Recipe, split: Split, workdir: Path, validate: Validate | None) -> TrainState:
+def fit(
+    recipe: Recipe, split: Split, workdir: Path, validate: Validate | None, title: str
+) -> TrainState:
     """Trains from the workdir's newest checkpoint, or from scratch, and returns the last state."""
     config, last = recipe.config, recipe.last_step
     with contextlib.ExitStack() as stack:
@@ -35,13 +37,13 @@ def fit(recipe: Recipe, split: Split, workdir: Path, validate: Validate | None) 
             batch_size=config.batch_size,
             negatives=config.invariance.negatives if recipe.bank_rows else 0,
             steps=last,
-            seed=config.seed,
+            seed=recipe.seed,
         )[first:]
         ahead = grain.ReadOptions(num_threads=1, prefetch_buffer_size=8)
         loader = stack.enter_context(contextlib.closing(iter(dataset.to_iter_dataset(ahead))))
         # Compiled here, so that no speed or time left includes it.
         train_step = make_step(recipe).lower(state, dataset[0]).compile()
-        progress = Progress(first, last, config.batch_size * recipe.views.copies)
+        progress = Progress(title, first, last, config.batch_size * recipe.views.copies)
         stack.enter_context(progress.bar)
 
         for step, batch in enumerate(loader, start=first + 1):

@@ -12,8 +12,8 @@ from fsl_jax.training.step import Metrics
 class Progress:
     """A bar of the steps that the device has finished, while the host runs ahead of it."""
 
-    def __init__(self, first: int, last: int, images_per_step: int):
-        self.bar = tqdm(desc="train", initial=first, total=last, unit="step", smoothing=0.05)
+    def __init__(self, title: str, first: int, last: int, images_per_step: int):
+        self.bar = tqdm(desc=title, initial=first, total=last, unit="step", smoothing=0.05)
         self._images_per_step = images_per_step
         self._running: collections.deque[Metrics] = collections.deque()
         self._step = self._since_step = first

@@ -2,18 +2,19 @@
 
 import dataclasses
 
-import jax
 import optax
 from ml_collections import ConfigDict
 
 from fsl_jax import devices
-from fsl_jax.config import check_values
 from fsl_jax.data.store import Split
-from fsl_jax.errors import InputError, choose
-from fsl_jax.models.model import Preprocessing
-from fsl_jax.models.network import BACKBONES, Architecture, Network
-from fsl_jax.objectives.terms import TERMS
+from fsl_jax.errors import InputError
+from fsl_jax.models.model import Model, Preprocessing
+from fsl_jax.models.network import Architecture, Network
+from fsl_jax.objectives.teachers import EmaTeacher, FrozenTeacher, Teacher
+from fsl_jax.training.checks import check_teacher
+from fsl_jax.training.schedules import SCHEDULES, LossWeights, loss_weights
 from fsl_jax.views.augment import Augment
+from fsl_jax.views.cutmix import CutMix
 from fsl_jax.views.sets import VIEW_SETS, ViewSet
 
 
@@ -24,35 +25,24 @@ class Recipe:
     preprocessing: Preprocessing
     views: ViewSet
     augment: Augment
+    cutmix: CutMix | None
+    teacher: Teacher | None
+    generation: int  # How many frozen teachers came before.
+    loss_weights: LossWeights
     schedule: optax.Schedule
     optimizer: optax.GradientTransformation
     bank_rows: int  # 0 without a bank.
     steps_per_epoch: int
     last_step: int
 
-
-def check_config(config: ConfigDict) -> None:
-    """Every check that needs no data, so that no mistake waits for a download."""
-    check_values(config)
-    devices.compute_dtype(config.dtype)
-    choose("backbone", config.model.backbone, BACKBONES)
-    for term in config.loss:
-        choose("loss term", term, TERMS)
-    if choose("view set", config.views, VIEW_SETS).labels < 2 and config.loss.equivariance:
-        raise InputError(
-            f"the equivariance loss needs transformations to tell apart, but the view set "
-            f"'{config.views}' has none. Set config.views=m16, or config.loss.equivariance=0."
-        )
-    count = jax.local_device_count()
-    if config.batch_size % count:
-        raise InputError(
-            f"config.batch_size is {config.batch_size}, which the {count} devices do not divide. "
-            f"Choose a multiple of {count}."
-        )
+    @property
+    def seed(self) -> int:
+        """A student has its own, or it would start from its teacher's first weights and batches."""
+        return (self.config.seed + 1_000_003 * self.generation) % 2**31
 
 
-def make_recipe(config: ConfigDict, split: Split) -> Recipe:
-    """Resolves a checked config for training on `split`. Compiles nothing."""
+def make_recipe(config: ConfigDict, split: Split, frozen: Model | None = None) -> Recipe:
+    """Resolves a checked config for training on `split`, taught by `frozen`. Compiles nothing."""
     images, size = split.images.shape[:2]
     contrasts = bool(config.loss.invariance)
     if images < config.batch_size + contrasts:  # Negatives come from outside the batch.
@@ -68,18 +58,28 @@ def make_recipe(config: ConfigDict, split: Split) -> Recipe:
         transforms=views.labels if config.loss.equivariance else 0,
         invariant_dimensions=config.invariance.dimensions if contrasts else 0,
     )
+    network = Network(architecture, devices.compute_dtype(config.dtype))
+    preprocessing = Preprocessing(size, config.data.mean, config.data.std)
+    teacher: Teacher | None = None
+    if frozen:
+        check_teacher(frozen, config, architecture, split.classes, size)
+        teacher = FrozenTeacher(frozen)
+    elif config.teacher.kind == "ema":
+        teacher = EmaTeacher(network, preprocessing, config.teacher.decay)
     steps_per_epoch = images // config.batch_size
-    steps = config.epochs * steps_per_epoch
     sgd = config.optimizer
-    schedule = optax.piecewise_constant_schedule(
-        sgd.learning_rate, {epoch * steps_per_epoch: sgd.decay_factor for epoch in sgd.decay_epochs}
-    )
+    schedule = SCHEDULES[sgd.schedule](config, steps_per_epoch)
     return Recipe(
         config=config,
-        network=Network(architecture, devices.compute_dtype(config.dtype)),
-        preprocessing=Preprocessing(size, config.data.mean, config.data.std),
+        network=network,
+        preprocessing=preprocessing,
         views=views,
         augment=Augment(**config.augment),
+        # Copy 0 is the invariance loss's reference, and what the bank remembers.
+        cutmix=CutMix(**config.cutmix, spare_reference=contrasts) if config.cutmix.share else None,
+        teacher=teacher,
+        generation=frozen.origin["generation"] + 1 if frozen else 0,
+        loss_weights=loss_weights(config, steps_per_epoch),
         schedule=schedule,
         # PyTorch's SGD: decay joins the gradient, before momentum, for every parameter.
         optimizer=optax.chain(
@@ -87,5 +87,11 @@ def make_recipe(config: ConfigDict, split: Split) -> Recipe:
         ),
         bank_rows=images if contrasts else 0,
         steps_per_epoch=steps_per_epoch,
-        last_step=steps if config.max_steps is None else min(steps, config.max_steps),
+        last_step=count_steps(config, images),
     )
+
+
+def count_steps(config: ConfigDict, images: int) -> int:
+    """The steps of one stage on so many training images."""
+    steps = config.epochs * (images // config.batch_size)
+    return steps if config.max_steps is None else min(steps, config.max_steps)

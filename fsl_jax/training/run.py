@@ -1,30 +1,28 @@
-"""A whole run: check, train, export, score."""
+"""A whole run: its stages are planned and checked first, then trained in turn."""
 
-import dataclasses
+import copy
+import itertools
+from pathlib import Path
+from typing import Any
 
 from ml_collections import ConfigDict
 
 from fsl_jax import files
 from fsl_jax.data.benchmarks import open_data
 from fsl_jax.data.store import Store
-from fsl_jax.fewshot.evaluation import Results, measure
-from fsl_jax.fewshot.protocol import Protocol
-from fsl_jax.fewshot.scoring import score
-from fsl_jax.models.export import exported_step, save_model
-from fsl_jax.models.model import Model
-from fsl_jax.training.loop import Validate, fit
-from fsl_jax.training.recipe import Recipe, check_config, make_recipe
-from fsl_jax.training.state import TrainState, initial_state
-from fsl_jax.training.workdir import claim
-from fsl_jax.views.augment import Augment
-
-_IMAGES_PER_CLASS_FOR_MEAN = 32
+from fsl_jax.errors import InputError
+from fsl_jax.fewshot.evaluation import Results
+from fsl_jax.models.export import exported_step, saved_step, weights_sha256
+from fsl_jax.objectives.terms import TEACHER_TERMS
+from fsl_jax.training.checks import check_config
+from fsl_jax.training.stage import Stage, episode_protocol
+from fsl_jax.training.workdir import check_workdir, claim, describe_run, reached_step
 
 
 def train(
     config: ConfigDict, workdir: files.PathLike, *, data_dir: files.PathLike | None = None
 ) -> Results | None:
-    """Trains in `workdir`, resuming if it can, then exports the last model and scores it.
+    """Trains every stage in `workdir`, resuming if it can, then exports the model and scores it.
 
     Args:
         config: from `load_config`.
@@ -34,68 +32,69 @@ def train(
     Returns:
         The test classes' results, as in `results.json`, or None if `eval.episodes` is 0.
     """
-    workdir = files.local_path(workdir)
-    check_config(config)
-    protocol = _protocol(config)
-    store = open_data(config.data.name, data_dir, fetch=True)
-    base = store.split("train").first(config.data.images_per_class)
-    recipe = make_recipe(config, base)
-    validate = None
-    if config.eval.episodes:
-        protocol.check(store.split("test"))
-        validate = _validation(recipe, store, protocol) if config.eval.every else None
-    claim(workdir, config, store, recipe.last_step)
-
-    model = _model(recipe, store, fit(recipe, base, workdir, validate))
-    base_mean = model.embed(base.first(_IMAGES_PER_CLASS_FOR_MEAN).images).mean(axis=0)
-    if not recipe.last_step or exported_step(workdir) != recipe.last_step:
-        (workdir / "results.json").unlink(missing_ok=True)  # An earlier model's.
-    save_model(dataclasses.replace(model, base_mean=base_mean), workdir / "model")
-    if not config.eval.episodes:
-        return None
-    results = measure(model, store, "test", protocol)
-    if config.eval.untrained:
-        untrained = _model(recipe, store, initial_state(recipe))
-        results["untrained"] = measure(untrained, store, "test", protocol)["scores"]
-    files.write_json(workdir / "results.json", results)
+    plan = _plan(config, workdir, data_dir)
+    claim(plan[-1][0].workdir, plan[-1][1])  # From the first stage on, the folder is this run's.
+    for number, (stage, record) in enumerate(plan, start=1):
+        claim(stage.workdir, record)
+        results = stage.run(f"stage {number} of {len(plan)}" if len(plan) > 1 else "train")
     return results
 
 
-def _support_augment(config: ConfigDict) -> Augment:
-    augment = Augment(**config.augment)
-    return augment if config.eval.support_jitter else dataclasses.replace(augment, jitter=0.0)
+def finished_results(
+    config: ConfigDict, workdir: files.PathLike, *, data_dir: files.PathLike | None = None
+) -> Results | None:
+    """What `train` would return if it has nothing left to do, and None otherwise. Only reads."""
+    last, _ = _plan(config, workdir, data_dir)[-1]
+    finished = exported_step(last.workdir) and last.finished_model()
+    return last.finished_results() if finished else None
 
 
-def _protocol(config: ConfigDict) -> Protocol:
-    return Protocol(
-        **{key: config.eval[key] for key in ("ways", "shots", "queries", "seed", "support_copies")},
-        episodes=config.eval.episodes or 1,  # Checked even if unused: the exported model keeps it.
-        support_augment=_support_augment(config),
-    )
+def _plan(
+    config: ConfigDict, workdir: files.PathLike, data_dir: files.PathLike | None
+) -> list[tuple[Stage, dict[str, Any]]]:
+    """Each stage with its `config.json`. Refuses what it can, and leaves the workdir as it was."""
+    workdir = files.local_path(workdir)
+    check_config(config)
+    episode_protocol(config)
+    teacher = config.teacher.path and weights_sha256(config.teacher.path)
+    store = open_data(config.data.name, data_dir, fetch=True)
+    stages = _stages(config, workdir, store)
+    last_step = stages[0].recipe.last_step  # Every stage has the same data and schedule.
+    stages[0].check_scoring()
+
+    configs = [*(stage.config for stage in stages[:-1]), config]
+    records = [describe_run(each, store, teacher) for each in configs]
+    plan = list(zip(stages, records, strict=True))
+    for stage, record in reversed(plan):
+        check_workdir(stage.workdir, record, last_step)
+    for earlier, later in itertools.pairwise(stage.workdir for stage in stages):
+        if reached_step(later) and exported_step(earlier) != last_step:
+            raise InputError(
+                f"{later} has learnt from the model in {earlier}, which is gone or would now "
+                "change. Choose another --workdir."
+            )
+    for stage in stages:
+        folder = stage.workdir
+        if exported_step(folder) and not saved_step(folder) and not stage.finished_model():
+            raise InputError(
+                f"{folder} holds a trained model but no checkpoint to continue from. "
+                "Score it with `fsl-jax evaluate`, or choose another --workdir."
+            )
+    return plan
 
 
-def _validation(recipe: Recipe, store: Store, protocol: Protocol) -> Validate:
-    """Scores on validation classes. It is only logged: the last model is always the one kept."""
-    most = recipe.config.eval.val_images_per_class
-    split = store.split("val").first(most and max(most, protocol.images_per_class))
-    protocol.check(split)
-
-    def validate(state: TrainState) -> dict[str, float]:
-        scores = score(_model(recipe, store, state), split, protocol)
-        return {f"val_{row['shots']}shot": row["accuracy"] for row in scores}
-
-    return validate
-
-
-def _model(recipe: Recipe, store: Store, state: TrainState) -> Model:
-    origin = {
-        "data": {"name": store.name, "fingerprint": store.fingerprint},
-        "step": int(state.step),
-        "dtype": recipe.config.dtype,
-        "support": {
-            "copies": recipe.config.eval.support_copies,
-            "augment": dataclasses.asdict(_support_augment(recipe.config)),
-        },
-    }
-    classes = store.split("train").classes
-    return Model(recipe.network, state.variables, recipe.preprocessing, classes, origin)
+def _stages(config: ConfigDict, workdir: Path, store: Store) -> list[Stage]:
+    """Generation N trains in `stages/N`, taught by the one before; the last trains at the top."""
+    if config.teacher.kind != "frozen":
+        return [Stage(config, workdir, store)]
+    stages, teacher, last = [], config.teacher.path, config.teacher.generations
+    for number in range(1 if teacher else 0, last + 1):
+        own = copy.deepcopy(config)
+        own.teacher.update(path=teacher, generations=1)
+        if number == 0:  # With no teacher to share it, the class loss has its whole weight.
+            own.teacher.update(kind="none", ramp=False)
+            own.loss.update({"class": 1.0} | dict.fromkeys(TEACHER_TERMS, 0.0))
+        folder = workdir if number == last else workdir / "stages" / str(number)
+        stages.append(Stage(own, folder, store))
+        teacher = str(folder)
+    return stages

@@ -6,6 +6,7 @@ from typing import Any
 import flax.struct
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 
@@ -23,7 +24,7 @@ class TrainState(flax.struct.PyTreeNode):
     batch_stats: Any
     opt_state: optax.OptState
     bank: Array | None
-    teacher: Variables | None
+    teacher: Any  # Variables, like the student's.
 
     @property
     def variables(self) -> Variables:
@@ -32,14 +33,16 @@ class TrainState(flax.struct.PyTreeNode):
 
 def initial_state(recipe: Recipe) -> TrainState:
     """The state before the first step, on every device."""
-    return jax.device_put(_initialise(recipe), devices.replicated())
+    state = _with_teacher(_initialise(recipe), recipe)
+    # Copied, because the step consumes its state, and the teacher's arrays are borrowed.
+    return jax.device_put(jax.tree.map(np.array, state), devices.replicated())
 
 
 def abstract_state(recipe: Recipe) -> TrainState:
     """The state's shapes and placement, for restoring into."""
     return jax.tree.map(
         lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=devices.replicated()),
-        _initialise.eval_shape(recipe),
+        _with_teacher(_initialise.eval_shape(recipe), recipe),
     )
 
 
@@ -48,12 +51,16 @@ def random_key(seed: int, step: Array | int) -> Array:
     return jax.random.fold_in(jax.random.key(seed), step)
 
 
+def _with_teacher(state: TrainState, recipe: Recipe) -> TrainState:
+    return state.replace(teacher=recipe.teacher.start(state.variables)) if recipe.teacher else state
+
+
 # It runs once, so optimising it would cost more seconds than it saves.
 @functools.partial(
     jax.jit, static_argnums=0, compiler_options={"xla_backend_optimization_level": 0}
 )
 def _initialise(recipe: Recipe) -> TrainState:
-    network_key, bank_key = jax.random.split(random_key(recipe.config.seed, 0))
+    network_key, bank_key = jax.random.split(random_key(recipe.seed, 0))
     size = recipe.preprocessing.image_size
     variables = recipe.network.init(network_key, jnp.zeros((1, size, size, 3)))
     dimensions = recipe.network.architecture.invariant_dimensions

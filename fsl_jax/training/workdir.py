@@ -16,37 +16,42 @@ from fsl_jax.models.export import exported_step, saved_step
 
 FORMAT_VERSION = 1  # Of the workdir, its checkpoints included.
 
-_OURS = ("checkpoints", "metrics.jsonl", "model", "results.json", "tensorboard")
+_OURS = ("checkpoints", "metrics.jsonl", "model", "results.json", "stages", "tensorboard")
 _PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy")
-# None of these changes the weights at any step.
-_FREE = ("epochs", "max_steps", "checkpoint_every", "log_every", "eval", "versions", "devices")
+# Keys and groups that change no weight at any step. A teacher is known by its fingerprint.
+_FREE = {"max_steps", "checkpoint_every", "log_every", "teacher.path", "teacher.scored"}
+_FREE |= {"eval", "versions", "devices"}
 
 
-def claim(workdir: Path, config: ConfigDict, store: Store, last_step: int) -> None:
-    """Starts or continues a run in `workdir`, or refuses and leaves the folder as it was."""
-    record = {
+def describe_run(config: ConfigDict, store: Store, teacher: str | None) -> dict[str, Any]:
+    """The content of `config.json`. `teacher` is the fingerprint of one that the user gave."""
+    return {
         "format_version": FORMAT_VERSION,
         **config.to_dict(),
         "data_fingerprint": store.fingerprint,
+        "teacher_fingerprint": teacher,
         "versions": {"fsl_jax": __version__} | {name: version(name) for name in _PACKAGES},
         "devices": {
             "kinds": [device.device_kind for device in jax.local_devices()],
             "dtype": devices.compute_dtype(config.dtype),
         },
     }
+
+
+def reached_step(workdir: Path) -> int:
+    """The latest step of which a workdir holds weights, or 0."""
+    return max(saved_step(workdir), exported_step(workdir) or 0)
+
+
+def check_workdir(workdir: Path, record: dict[str, Any], last_step: int) -> None:
+    """Refuses a folder in which the run that `record` describes can neither start nor go on."""
     path = workdir / "config.json"
     if path.exists():
         before = files.read_versioned_json(path, FORMAT_VERSION)
-        saved, exported = saved_step(workdir), exported_step(workdir)
         # A run that stopped before it saved anything has nothing to lose.
-        if saved or exported:
+        if any(map(reached_step, (workdir, *workdir.glob("stages/*")))):
             _refuse_changes(workdir, before, json.loads(json.dumps(record)))
-        if exported and not saved:
-            raise InputError(
-                f"{workdir} holds a trained model but no checkpoint to continue from. "
-                "Score it with `fsl-jax evaluate`, or choose another --workdir."
-            )
-        if (reached := max(saved, exported or 0)) > last_step:
+        if (reached := reached_step(workdir)) > last_step:
             raise InputError(
                 f"the run in {workdir} is at step {reached}, past this config's last step, "
                 f"{last_step}. Choose another --workdir."
@@ -56,16 +61,22 @@ def claim(workdir: Path, config: ConfigDict, store: Store, last_step: int) -> No
             f"{workdir} holds {taken[0]} but no config.json, so it is not a run to continue. "
             "Choose another --workdir."
         )
+
+
+def claim(workdir: Path, record: dict[str, Any]) -> None:
     files.make_folder(workdir)
-    files.write_json(path, record)
+    files.write_json(workdir / "config.json", record)
 
 
 def _refuse_changes(workdir: Path, before: dict[str, Any], now: dict[str, Any]) -> None:
+    # A run may be made longer, unless its length has shaped the steps that it has taken.
+    stretches = now["optimizer"]["schedule"] == "cosine" or now["teacher"]["ramp"]
+    free = _FREE if stretches else _FREE | {"epochs"}
     before, now = flatten(before), flatten(now)
     changes = [
         f"{key} was {before.get(key)} and is now {now.get(key)}"
         for key in before | now
-        if key.split(".")[0] not in _FREE and before.get(key) != now.get(key)
+        if free.isdisjoint({key, key.split(".")[0]}) and before.get(key) != now.get(key)
     ]
     if changes:
         raise InputError(

@@ -4,6 +4,8 @@ from typing import Protocol
 
 from jax import Array
 
+from fsl_jax.views import pretext
+from fsl_jax.views.affine import AffineSet
 from fsl_jax.views.augment import Augment
 from fsl_jax.views.transforms import (
     TALL,
@@ -25,6 +27,14 @@ class ViewSet(Protocol):
     def labels(self) -> int:
         """How many transformations the equivariance head tells apart."""
 
+    @property
+    def class_copies(self) -> slice:
+        """The copies that the class loss covers."""
+
+    @property
+    def labelled_copies(self) -> slice:
+        """The copies that the equivariance loss covers."""
+
     def __call__(self, key: Array, images: Array, augment: Augment) -> tuple[Array, Array]:
         """uint8 [B, H, W, 3] to pixels [B, M, H, W, 3] from 0 to 255, and their labels [B, M]."""
 
@@ -38,4 +48,9 @@ VIEW_SETS: dict[str, ViewSet] = {
     "m16": TransformSet((WHOLE, WIDE, TALL, ZOOMED), turns=4),
     "m20": TransformSet((WHOLE, WIDE, TALL, ZOOMED_WIDE, ZOOMED_TALL), turns=4),
     "m24": TransformSet((WHOLE, WIDE, TALL, ZOOMED, ZOOMED_WIDE, ZOOMED_TALL), turns=4),
+    "affine": AffineSet(copies=10),
+    "rotation": pretext.PretextSet(pretext.rotation, labels=4),
+    "location": pretext.PretextSet(pretext.location, labels=4),
+    "context": pretext.PretextSet(pretext.context, labels=8),
+    "jigsaw": pretext.PretextSet(pretext.jigsaw, labels=pretext.JIGSAW_PERMUTATIONS),
 }

@@ -17,6 +17,8 @@ _ONE, _PART = Fraction(1), Fraction(2, 3)
 WHOLE, WIDE, TALL = (_ONE, _ONE), (_PART, _ONE), (_ONE, _PART)
 ZOOMED, ZOOMED_WIDE, ZOOMED_TALL = ((_PART * h, _PART * w) for h, w in (WHOLE, WIDE, TALL))
 
+ALL = slice(None)
+
 
 @dataclasses.dataclass(frozen=True)
 class TransformSet:
@@ -24,6 +26,8 @@ class TransformSet:
 
     windows: tuple[Window, ...]
     turns: int
+
+    class_copies = labelled_copies = ALL
 
     @property
     def copies(self) -> int:

@@ -1,8 +1,9 @@
-"""A file per format. Each reader returns `ImagesByClass`, in any order."""
+"""A file per format. Readers return images by class, in any order."""
 
 import numpy as np
 
 ImagesByClass = dict[str, np.ndarray]  # uint8 RGB, [N, H, W, 3].
+ImagesBySplit = dict[str, ImagesByClass]
 
 
 def group_by_class(images: np.ndarray, labels: np.ndarray, names: list[str]) -> ImagesByClass:

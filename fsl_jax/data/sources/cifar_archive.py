@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from fsl_jax.data.sources import ImagesByClass, group_by_class
+from fsl_jax.data.sources import ImagesBySplit, group_by_class
 from fsl_jax.data.sources.pickles import load_plain
 from fsl_jax.errors import InputError
 
@@ -19,7 +19,7 @@ _PYTHON = {"train", "test", "meta"}
 _MAX_MEMBER_BYTES = 2**30  # The largest real one has 155 MB.
 
 
-def read_packed(path: Path) -> ImagesByClass:
+def read_packed(path: Path) -> ImagesBySplit:
     """Reads a tar file in memory; nothing is unpacked to disk."""
     members = {}
     with _blaming(path), tarfile.open(path) as tar:
@@ -44,27 +44,30 @@ def find_unpacked(root: Path) -> Path | None:
     return None
 
 
-def read_unpacked(folder: Path) -> ImagesByClass:
+def read_unpacked(folder: Path) -> ImagesBySplit:
     with _blaming(folder):
         paths = (folder / name for name in _BINARY | _PYTHON)
         return _decode({path.name: path.read_bytes() for path in paths if path.is_file()})
 
 
-def _decode(members: Mapping[str, bytes]) -> ImagesByClass:
-    if members.keys() >= _BINARY:
-        names = members["fine_label_names.txt"].decode().split()
-        # A record is the coarse label, the fine label and the pixels.
-        records = np.frombuffer(members["train.bin"] + members["test.bin"], np.uint8)
-        records = records.reshape(-1, 3074)
-        labels, planes = records[:, 1], records[:, 2:]
-    elif members.keys() >= _PYTHON:
-        names = load_plain(members["meta"])["fine_label_names"]
-        parts = [load_plain(members[part]) for part in ("train", "test")]
-        labels = np.concatenate([part["fine_labels"] for part in parts]).astype(int)
-        planes = np.concatenate([part["data"] for part in parts], dtype=np.uint8)
-    else:
-        raise ValueError("it holds other files")
-    return group_by_class(planes.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1), labels, names)
+def _decode(members: Mapping[str, bytes]) -> ImagesBySplit:
+    parts = {}
+    for part in ("train", "test"):
+        if members.keys() >= _BINARY:
+            names = members["fine_label_names.txt"].decode().split()
+            # A record is the coarse label, the fine label and the pixels.
+            records = np.frombuffer(members[f"{part}.bin"], np.uint8).reshape(-1, 3074)
+            labels, planes = records[:, 1], records[:, 2:]
+        elif members.keys() >= _PYTHON:
+            names = load_plain(members["meta"])["fine_label_names"]
+            content = load_plain(members[part])
+            labels = np.array(content["fine_labels"], int)
+            planes = np.asarray(content["data"]).astype(np.uint8, casting="same_kind")
+        else:
+            raise ValueError("it holds other files")
+        images = planes.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
+        parts[part] = group_by_class(images, labels, names)
+    return parts
 
 
 @contextlib.contextmanager

@@ -1,0 +1,151 @@
+"""One network's training, in a workdir of its own: fit, export, score."""
+
+import dataclasses
+import functools
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from fsl_jax import files
+from fsl_jax.data.store import Split, Store, join
+from fsl_jax.errors import InputError
+from fsl_jax.fewshot.evaluation import Results, measure, protocol_for, read_results
+from fsl_jax.fewshot.protocol import Protocol, WholeSplit
+from fsl_jax.fewshot.scoring import score
+from fsl_jax.models.export import load_model, save_model
+from fsl_jax.models.model import Model
+from fsl_jax.training.loop import Validate, fit
+from fsl_jax.training.recipe import Recipe, make_recipe
+from fsl_jax.training.state import TrainState, initial_state
+from fsl_jax.views.augment import Augment
+
+_IMAGES_PER_CLASS_FOR_MEAN = 32
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Stage:
+    """Trains by `config`, whose `teacher.path` is read only when the stage is reached."""
+
+    config: ConfigDict
+    workdir: Path
+    store: Store
+
+    @functools.cached_property
+    def base(self) -> Split:
+        """The images to train on."""
+        most = self.config.data.images_per_class
+        return join([self.store.split(name).first(most) for name in self._splits])
+
+    @functools.cached_property
+    def recipe(self) -> Recipe:
+        path = self.config.teacher.path
+        teacher = load_model(path, dtype=self.config.dtype) if path else None
+        return make_recipe(self.config, self.base, teacher)
+
+    def check_scoring(self) -> None:
+        """Refuses data that is too small for the scores, before any time is spent."""
+        if self.config.eval.episodes:
+            self._protocol.check(self.store.split("test"))
+            self._validation()
+
+    def run(self, title: str) -> Results | None:
+        """Does whatever is left to do. Returns the test results, unless scoring is off."""
+        model = self.finished_model() or self._train(title)
+        if not self.config.eval.episodes:
+            return None
+        return self.finished_results() or self._score(model)
+
+    def finished_model(self) -> Model | None:
+        """The exported model, if it is whole and the one that this stage would export."""
+        last_step = self.recipe.last_step
+        try:
+            model = load_model(self.workdir / "model")
+        except InputError:
+            return None
+        # At step 0 there is nothing to lose, so the workdir may have been another config's.
+        return model if last_step and model.origin == self._origin(last_step) else None
+
+    def finished_results(self) -> Results | None:
+        """The finished model's results, if they are by this config's protocol."""
+        results = read_results(self.workdir / "results.json")
+        current = (
+            results is not None
+            and results["protocol"] == self._protocol.describe()
+            and ("untrained" in results) == self.config.eval.untrained
+        )
+        return results if current else None
+
+    def _train(self, title: str) -> Model:
+        validate = self._validation() if self.config.eval.episodes else None
+        model = self._model(fit(self.recipe, self.base, self.workdir, validate, title))
+        base_mean = model.embed(self.base.first(_IMAGES_PER_CLASS_FOR_MEAN).images).mean(axis=0)
+        (self.workdir / "results.json").unlink(missing_ok=True)  # An earlier model's.
+        save_model(dataclasses.replace(model, base_mean=base_mean), self.workdir / "model")
+        return model
+
+    def _score(self, model: Model) -> Results:
+        results = measure(model, self.store, "test", self._protocol)
+        if self.config.eval.untrained:
+            untrained = self._model(initial_state(self.recipe))
+            results["untrained"] = measure(untrained, self.store, "test", self._protocol)["scores"]
+        files.write_json(self.workdir / "results.json", results)
+        return results
+
+    def _validation(self) -> Validate | None:
+        """Scores on validation classes. That is only logged: the last model is the one kept."""
+        protocol, settings = self._protocol, self.config.eval
+        if not settings.every or "val" in self._splits or isinstance(protocol, WholeSplit):
+            return None
+        most = settings.val_images_per_class
+        split = self.store.split("val").first(most and max(most, protocol.images_per_class))
+        protocol.check(split)
+
+        def validate(state: TrainState) -> dict[str, float]:
+            scores = score(self._model(state), split, protocol)
+            return {f"val_{row['shots']}shot": row["accuracy"] for row in scores}
+
+        return validate
+
+    @property
+    def _splits(self) -> list[str]:
+        return ["train", "val"] if self.config.data.train_on_val else ["train"]
+
+    @property
+    def _protocol(self) -> Protocol | WholeSplit:
+        return protocol_for(self.store, self.base.classes, episode_protocol(self.config))
+
+    @property
+    def _scores_teacher(self) -> bool:
+        return self.config.teacher.kind == "ema" and self.config.teacher.scored
+
+    def _model(self, state: TrainState) -> Model:
+        variables = state.teacher if self._scores_teacher else state.variables
+        recipe, origin = self.recipe, self._origin(int(state.step))
+        return Model(recipe.network, variables, recipe.preprocessing, self.base.classes, origin)
+
+    def _origin(self, step: int) -> dict[str, Any]:
+        protocol = episode_protocol(self.config)
+        return {
+            "data": {"name": self.store.name, "fingerprint": self.store.fingerprint},
+            "splits": self._splits,
+            "views": self.config.views,
+            "step": step,
+            "generation": self.recipe.generation,
+            "weights": "teacher" if self._scores_teacher else "student",
+            "dtype": self.config.dtype,
+            "support": {
+                "copies": protocol.support_copies,
+                "augment": dataclasses.asdict(protocol.support_augment),
+            },
+        }
+
+
+def episode_protocol(config: ConfigDict) -> Protocol:
+    """What `config.eval` describes."""
+    jitter = config.augment.jitter if config.eval.support_jitter else 0.0
+    return Protocol(
+        **{key: config.eval[key] for key in ("ways", "shots", "queries", "seed", "support_copies")},
+        episodes=config.eval.episodes or 1,  # Checked even if unused: the exported model keeps it.
+        support_augment=dataclasses.replace(Augment(**config.augment), jitter=jitter),
+    )
