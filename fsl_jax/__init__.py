@@ -15,10 +15,11 @@ if TYPE_CHECKING:
     from fsl_jax.data.benchmarks import prepare
     from fsl_jax.fewshot.evaluation import evaluate
     from fsl_jax.models.export import load_model
+    from fsl_jax.reports.reproduction import reproduce
     from fsl_jax.training.run import train
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "evaluate", "load_config", "load_model", "prepare", "train"]
+__all__ = ["InputError", "evaluate", "load_config", "load_model", "prepare", "reproduce", "train"]
 
 # Imported on first use: JAX takes seconds to load, and `--help` should not.
 _HOMES = {
@@ -26,6 +27,7 @@ _HOMES = {
     "load_config": "config",
     "load_model": "models.export",
     "prepare": "data.benchmarks",
+    "reproduce": "reports.reproduction",
     "train": "training.run",
 }
 

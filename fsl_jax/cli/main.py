@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from fsl_jax import __version__
-from fsl_jax.cli import evaluate, prepare, train
+from fsl_jax.cli import evaluate, prepare, reproduce, train
+from fsl_jax.cli.overrides import take_overrides
 from fsl_jax.errors import InputError
 
-_COMMANDS = {"prepare": prepare, "train": train, "evaluate": evaluate}
+_COMMANDS = {"prepare": prepare, "train": train, "evaluate": evaluate, "reproduce": reproduce}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -34,8 +35,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments = list(sys.argv[1:] if argv is None else argv)
         args = argparse.Namespace()
-        if arguments[:1] == ["train"]:
-            args.overrides, arguments = train.take_overrides(arguments)
+        if arguments[:1] in (["train"], ["reproduce"]):
+            args.overrides, arguments = take_overrides(arguments)
         parser.parse_args(arguments, args)
         _COMMANDS[args.command].run(args)
     except (InputError, FloatingPointError) as error:

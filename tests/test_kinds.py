@@ -1,0 +1,56 @@
+"""Each distinct kind of run in the papers' tables, and `ier_osd`, trains a few steps."""
+
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from helpers import noise_split, untrained_model
+
+from fsl_jax.data.loader import batches
+from fsl_jax.reports.papers import TABLES
+from fsl_jax.reports.runs import Job, Run
+from fsl_jax.training.recipe import make_recipe
+from fsl_jax.training.state import initial_state
+from fsl_jax.training.step import make_step
+
+pytestmark = pytest.mark.usefixtures("quick_compiler")
+
+SPLIT = noise_split([4] * 3)
+TINY = {"batch_size": 4, "model.widths": (2, 3, 4, 4), "optimizer.learning_rate": 0.01}
+
+
+def config_of(run):
+    return Job(run, Path(), small=False, changes=TINY).config
+
+
+def kind(run):
+    """What shapes the step. Sizes, weights and Table 9's sets only fill it in."""
+    c = config_of(run)
+    terms = tuple(name for name, weight in c.loss.items() if weight)
+    views = "windows" if c.views[1:].isdigit() else c.views
+    return c.model.backbone, views, terms, c.teacher.kind, bool(c.cutmix.share)
+
+
+RUNS = dict.fromkeys(row.run for table in TABLES.values() for row in table.rows)
+MIXED = Run("ier_osd", "cifar_fs").but("cutmix", {"cutmix.share": 0.5})
+KINDS = {kind(run): run for run in [MIXED, *reversed(RUNS)]}
+
+
+def recipe_of(run):
+    teacher = run.teacher and untrained_model(recipe_of(run.teacher), SPLIT)
+    return make_recipe(config_of(run), SPLIT, teacher)
+
+
+@pytest.mark.parametrize("run", KINDS.values(), ids=lambda run: run.name)
+def test_it_trains(run):
+    recipe = recipe_of(run)
+    state, step = initial_state(recipe), make_step(recipe)
+    for batch in batches(SPLIT, batch_size=4, negatives=4, steps=3, seed=0):
+        state, metrics = step(state, batch)
+    assert set(metrics) == {"loss", "learning_rate", *kind(run)[2]}
+    assert all(0 < value < np.inf for value in metrics.values())
+    # Biases start at 0, so only a gradient can have moved one. This is the backbone's first.
+    backbone = state.params["backbone"]
+    assert np.any(backbone[min(backbone)]["norm_1"]["bias"])
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state))

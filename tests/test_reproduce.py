@@ -1,0 +1,164 @@
+import csv
+import json
+import re
+import shlex
+import shutil
+
+import pytest
+from helpers import SHARED, snapshot
+
+import fsl_jax
+from fsl_jax.cli.main import main
+from fsl_jax.cli.overrides import take_overrides
+from fsl_jax.reports import tables
+from fsl_jax.reports.papers import TABLES
+
+pytestmark = pytest.mark.usefixtures("quick_compiler")
+
+TINY = (
+    "--small --config.model.widths=4,4,4,4 --config.batch_size=8 --config.max_steps=2 "
+    "--config.eval.episodes=3 --config.eval.every=0 --config.data.images_per_class=1"
+)
+
+
+def plan(text):
+    """Each planned run's steps and command, by its name."""
+    found = re.findall(r"^# (\S+): ([\d,]+) steps.*\n(.*)", text, re.MULTILINE)
+    assert len(found) == len({name for name, *_ in found})
+    return {name: (int(steps.replace(",", "")), shlex.split(line)) for name, steps, line in found}
+
+
+def read_csv(path):
+    with path.open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_the_tables_are_those_of_both_papers():
+    expected = [f"ier_table{n}" for n in (*range(1, 9), 11, 12, 13)]
+    expected += ["ier_figure4", "ier_figure5", "ier_figure6", "osd_table1", "osd_table2"]
+    assert list(TABLES) == expected
+
+
+@pytest.mark.skipif(not SHARED.exists(), reason="needs the reference material")
+@pytest.mark.parametrize("name", [name for name in TABLES if "table" in name])
+def test_every_figure_is_printed_in_that_table_of_the_paper(name):
+    paper, number = name.split("_table")
+    text = (SHARED / "papers" / f"{paper}.txt").read_text()
+    captions = list(re.finditer(r"^Table (\d+)[.:]\s", text, re.MULTILINE))
+    place = [caption[1] for caption in captions].index(number)
+    body = text[captions[place - 1].end() if place else 0 : captions[place].start()]
+    body = re.sub(r"\\textbf|[${} ]", "", body).replace("\\pm", "±")
+    for row in TABLES[name].rows:
+        assert "±".join(filter(None, (row.paper, row.paper_ci95))) in body, row
+
+
+@pytest.mark.parametrize("small", [False, True])
+def test_every_row_is_planned_once_as_a_command_that_loads(small, tmp_path):
+    workdir = tmp_path / "it's $here"
+    runs = plan(fsl_jax.reproduce("all", workdir, small=small, dry_run=True))
+    assert not list(tmp_path.iterdir())
+    suffix = "-small" * small
+    assert set(runs) == {row.run.name + suffix for table in TABLES.values() for row in table.rows}
+    configs, folders = set(), []
+    for name, (_, command) in runs.items():
+        overrides, (*_, spec, folder) = take_overrides(command)
+        assert folder == f"--workdir={workdir / 'runs' / name}"
+        config = fsl_jax.load_config(spec.removeprefix("--config="), overrides)
+        assert config.teacher.path is None or f"--workdir={config.teacher.path}" in folders
+        assert (config.epochs == 10) == small
+        configs.add(config.to_json())
+        folders.append(folder)
+    assert len(configs) == len(runs)  # No two runs do the same.
+
+
+@pytest.mark.parametrize(
+    ("name", "steps"),
+    [
+        ("ier-cifar_fs", 65 * 600),
+        ("rfs-mini_imagenet", 100 * 600),
+        ("ier-tiered_imagenet", 60 * 7010),
+        ("ier-meta_dataset", 90 * 3575),
+        ("osd-mini_imagenet-trainval", 200 * 750),
+        ("cifar100_supervised-cifar100", 200 * 390),
+        ("ier-fc100-small", 10 * 93),
+    ],
+)
+def test_costs(name, steps):
+    text = fsl_jax.reproduce("all", "unused", small=name.endswith("small"), dry_run=True)
+    assert plan(text)[name][0] == steps
+
+
+def test_tables_share_runs_and_leave_other_rows_empty(data_dir, tmp_path, capsys):
+    def reproduce(*arguments):
+        flags = f"--workdir={tmp_path}", f"--data_dir={data_dir}", "--config.views=m4"
+        assert main(["reproduce", *arguments, *flags, *TINY.split()]) == 0
+        return capsys.readouterr()
+
+    printed = reproduce("ier_table1", "ier_table3")
+    assert "The rows on mini_imagenet stay empty" in printed.err
+    assert (tmp_path / "ier_table1_small.md").read_text() in printed.out
+    assert {line["ours"] for line in read_csv(tmp_path / "ier_table3_small.csv")} == {""}
+    lines = read_csv(tmp_path / "ier_table1_small.csv")
+    assert [line["paper"] for line in lines] == ["76.83", "89.26", "77.87", "89.74"]
+    for place, line in enumerate(lines):
+        results = json.loads((tmp_path / "runs" / line["run"] / "results.json").read_text())
+        score = results["scores"][place % 2]
+        assert results["model"]["generation"] == place // 2
+        assert float(line["difference"]) == pytest.approx(
+            float(line["ours"]) - float(line["paper"])
+        )
+        assert f"| {score['accuracy']:.2f} ± {score['ci95']:.2f} |" in printed.out
+        assert re.match("not comparable.*small scale.*max_steps.*incomplete data", line["note"])
+
+    shutil.rmtree(tmp_path / "runs" / "ier-cifar_fs-small" / "checkpoints")  # To save room.
+    runs = snapshot(tmp_path / "runs")
+    assert "Runs: 5. Unfinished: 3, of 6 steps" in reproduce("ier_figure6", "--dry_run").out
+    assert reproduce("ier_table1").err.count("is finished") == 2
+    assert snapshot(tmp_path / "runs") == runs
+
+
+def test_a_row_on_validation_classes_is_scored_there(data_dir, tmp_path, monkeypatch):
+    title, rows = TABLES["ier_table7"]
+    monkeypatch.setitem(TABLES, "ier_table7", type(TABLES["ier_table7"])(title, rows[2:4]))
+    flags = f"--workdir={tmp_path}", f"--data_dir={data_dir}"
+    assert main(["reproduce", "ier_table7", *flags, *TINY.split()]) == 0
+    model = tmp_path / "runs" / "ier-cifar_fs-m4-small"
+    scores = fsl_jax.evaluate(model, split="val", episodes=3, data_dir=data_dir)["scores"]
+    ours = [float(line["ours"]) for line in read_csv(tmp_path / "ier_table7_small.csv")]
+    assert ours == [round(score["accuracy"], 2) for score in scores]
+
+
+@pytest.mark.parametrize(
+    ("table", "place", "ours", "difference"),
+    [
+        ("ier_table5", 1, 50, -15.55),
+        ("ier_table5", 2, None, None),
+        ("ier_table5", 10, 60, -8.4),
+        ("ier_table13", 0, 30, 11.22),
+    ],
+)
+def test_sources_their_mean_and_error_rates_find_their_rows(table, place, ours, difference):
+    scores = [
+        {"source": source, "shots": None, "accuracy": value, "error": 100 - value, "ci95": 1}
+        for source, value in (("ilsvrc_2012", 70), ("omniglot", 50))
+    ]
+    results = {"scores": scores, "data": {"complete": True}}
+    line = tables.compare(TABLES[table].rows[place], results, caveats=[], run="")
+    assert (line["ours"], line["difference"], line["note"]) == (ours, difference, None)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("ier_table9", "unknown table 'ier_table9'"),
+        ("ier_table3", "cannot read it"),
+        ("ier_table1 --data=fc100", "no row of ier_table1 is on fc100"),
+        ("ier_table1 --data=cifarfs", "Did you mean 'cifar_fs'?"),
+        ("ier_table1 --config.epocs=1", "Did you mean 'epochs'?"),
+        ("ier_table1 --config.teacher.generations=2", "the tables decide"),
+        ("ier_table1", "could not be downloaded"),
+    ],
+)
+def test_refusals(arguments, message, refusal, tmp_path):
+    assert message in refusal("reproduce", *arguments.split(), f"--workdir={tmp_path / 'tables'}")
+    assert not (tmp_path / "tables").exists()
