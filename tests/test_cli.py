@@ -5,6 +5,7 @@ import pytest
 from helpers import on_eight_devices, write_binary_archive
 
 from fsl_jax.cli.main import main
+from fsl_jax.training.workdir import locked
 
 
 @pytest.mark.parametrize(
@@ -49,6 +50,8 @@ from fsl_jax.cli.main import main
         ("--config=ier_distill --config.loss.invariance=0", "config.loss.mse_invariant=0 too"),
         ("--config=rfs_distill --config.loss.kl_class=0", "the teacher is not used"),
         ("--config=cifar100_supervised --config.data.train_on_val=1", "unknown split 'val'"),
+        ("--config=pretext --config.cutmix.share=1", "which CutMix would make wrong"),
+        ("--config=osd --config.loss.invariance=1", "that is the only view"),
         ("--config=ier:mini_imagenet", "cannot read it"),
         ("--workdir=scheme://bucket/run", "only local paths"),
         ("--epochs=3", "unrecognized arguments: --epochs=3"),
@@ -69,6 +72,13 @@ def test_train_without_data_or_network_says_what_to_fetch(refusal, tmp_path):
 def test_a_file_as_workdir_is_refused(refusal, data_dir):
     flags = "--config=demo", f"--workdir={__file__}", f"--data_dir={data_dir}"
     assert "as a folder" in refusal("train", *flags)
+
+
+def test_a_workdir_in_use_is_refused(refusal, data_dir, tmp_path):
+    flags = "--config=demo", f"--workdir={tmp_path}", f"--data_dir={data_dir}"
+    with locked(tmp_path):
+        assert "another process is training" in refusal("train", *flags)
+    assert not (tmp_path / "config.json").exists()
 
 
 def test_evaluate_without_a_model(refusal, tmp_path):

@@ -33,8 +33,8 @@ def kind(run):
 
 
 RUNS = dict.fromkeys(row.run for table in TABLES.values() for row in table.rows)
-MIXED = Run("ier_osd", "cifar_fs").but("cutmix", {"cutmix.share": 0.5})
-KINDS = {kind(run): run for run in [MIXED, *reversed(RUNS)]}
+OURS = [Run("ier_osd", "cifar_fs").but(f"mix{p}", {"cutmix.share": p}) for p in (0, 0.5)]
+KINDS = {kind(run): run for run in [*OURS, *reversed(RUNS)]}
 
 
 def recipe_of(run):

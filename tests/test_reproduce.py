@@ -10,7 +10,7 @@ from helpers import SHARED, snapshot
 import fsl_jax
 from fsl_jax.cli.main import main
 from fsl_jax.cli.overrides import take_overrides
-from fsl_jax.reports import tables
+from fsl_jax.reports import reproduction, tables
 from fsl_jax.reports.papers import TABLES
 
 pytestmark = pytest.mark.usefixtures("quick_compiler")
@@ -41,15 +41,20 @@ def test_the_tables_are_those_of_both_papers():
 
 @pytest.mark.skipif(not SHARED.exists(), reason="needs the reference material")
 @pytest.mark.parametrize("name", [name for name in TABLES if "table" in name])
-def test_every_figure_is_printed_in_that_table_of_the_paper(name):
+def test_the_figures_end_lines_of_that_table_in_the_papers_order(name):
     paper, number = name.split("_table")
     text = (SHARED / "papers" / f"{paper}.txt").read_text()
     captions = list(re.finditer(r"^Table (\d+)[.:]\s", text, re.MULTILINE))
     place = [caption[1] for caption in captions].index(number)
     body = text[captions[place - 1].end() if place else 0 : captions[place].start()]
     body = re.sub(r"\\textbf|[${} ]", "", body).replace("\\pm", "±")
+    # Table 6 lists a method's data sets on one line, and Table 12 a source's methods.
+    key = (lambda row: row.measure) if number in ("5", "12") else (lambda row: row.label)
+    lines = {}
     for row in TABLES[name].rows:
-        assert "±".join(filter(None, (row.paper, row.paper_ci95))) in body, row
+        lines.setdefault(key(row), []).append("±".join(filter(None, (row.paper, row.paper_ci95))))
+    ends = ["\t" + "\t".join(figures) for figures in lines.values()]
+    assert re.search(r"\s*\n(?:.*\n)*?.*".join(map(re.escape, ends)), body)  # In this order.
 
 
 @pytest.mark.parametrize("small", [False, True])
@@ -110,14 +115,35 @@ def test_tables_share_runs_and_leave_other_rows_empty(data_dir, tmp_path, capsys
         assert f"| {score['accuracy']:.2f} ± {score['ci95']:.2f} |" in printed.out
         assert re.match("not comparable.*small scale.*max_steps.*incomplete data", line["note"])
 
-    shutil.rmtree(tmp_path / "runs" / "ier-cifar_fs-small" / "checkpoints")  # To save room.
+    shutil.rmtree(tmp_path / "runs" / "ier_distill-cifar_fs-small" / "checkpoints")  # To save room.
     runs = snapshot(tmp_path / "runs")
-    assert "Runs: 5. Unfinished: 3, of 6 steps" in reproduce("ier_figure6", "--dry_run").out
+    assert "Runs: 5. Steps left: 6." in reproduce("ier_figure6", "--dry_run").out
     assert reproduce("ier_table1").err.count("is finished") == 2
+    # A longer teacher would strand its student, which is said before any training.
+    with pytest.raises(fsl_jax.InputError, match="would now change"):
+        overrides, _ = take_overrides([*TINY.split(), "--config.views=m4", "--config.max_steps=3"])
+        fsl_jax.reproduce(
+            "ier_table1", tmp_path, small=True, overrides=overrides, data_dir=data_dir
+        )
     assert snapshot(tmp_path / "runs") == runs
 
 
-def test_a_row_on_validation_classes_is_scored_there(data_dir, tmp_path, monkeypatch):
+def test_a_run_that_diverges_holds_up_only_its_students(data_dir, tmp_path, monkeypatch):
+    tried = []
+
+    def diverge(config, workdir, data_dir):
+        tried.append(workdir.name)
+        raise FloatingPointError
+
+    monkeypatch.setattr(reproduction, "train", diverge)
+    flags = f"--workdir={tmp_path}", f"--data_dir={data_dir}"
+    assert main(["reproduce", "ier_table1", "ier_table2", *flags]) == 1
+    assert tried == ["ier-cifar_fs", "ier-fc100"]
+    lines = read_csv(tmp_path / "ier_table2.csv")
+    assert {(line["ours"], line["note"]) for line in lines} == {("", "diverged")}
+
+
+def test_a_row_on_validation_classes_is_scored_there(data_dir, tmp_path, monkeypatch, capsys):
     title, rows = TABLES["ier_table7"]
     monkeypatch.setitem(TABLES, "ier_table7", type(TABLES["ier_table7"])(title, rows[2:4]))
     flags = f"--workdir={tmp_path}", f"--data_dir={data_dir}"
@@ -126,6 +152,15 @@ def test_a_row_on_validation_classes_is_scored_there(data_dir, tmp_path, monkeyp
     scores = fsl_jax.evaluate(model, split="val", episodes=3, data_dir=data_dir)["scores"]
     ours = [float(line["ours"]) for line in read_csv(tmp_path / "ier_table7_small.csv")]
     assert ours == [round(score["accuracy"], 2) for score in scores]
+
+    # The dry run's commands give the same file.
+    written = (model / "results_val.json").read_bytes()
+    (model / "results_val.json").unlink()
+    capsys.readouterr()
+    assert main(["reproduce", "ier_table7", "--dry_run", *flags, *TINY.split()]) == 0
+    for line in capsys.readouterr().out.splitlines():
+        assert line.startswith("#") or main(shlex.split(line)[1:]) == 0
+    assert (model / "results_val.json").read_bytes() == written
 
 
 @pytest.mark.parametrize(
@@ -143,7 +178,7 @@ def test_sources_their_mean_and_error_rates_find_their_rows(table, place, ours, 
         for source, value in (("ilsvrc_2012", 70), ("omniglot", 50))
     ]
     results = {"scores": scores, "data": {"complete": True}}
-    line = tables.compare(TABLES[table].rows[place], results, caveats=[], run="")
+    line = tables.compare(TABLES[table].rows[place], results, caveats=[])
     assert (line["ours"], line["difference"], line["note"]) == (ours, difference, None)
 
 
@@ -156,6 +191,8 @@ def test_sources_their_mean_and_error_rates_find_their_rows(table, place, ours, 
         ("ier_table1 --data=cifarfs", "Did you mean 'cifar_fs'?"),
         ("ier_table1 --config.epocs=1", "Did you mean 'epochs'?"),
         ("ier_table1 --config.teacher.generations=2", "the tables decide"),
+        ("ier_table7 --config.views=m4", "the tables decide config.views"),
+        ("ier_table1 --config.eval.episodes=0", "the tables need scores"),
         ("ier_table1", "could not be downloaded"),
     ],
 )

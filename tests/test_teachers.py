@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 from helpers import noise_split, untrained_model
+from numpy.lib.stride_tricks import sliding_window_view
 
 from fsl_jax import InputError, load_config
 from fsl_jax.data.loader import batches
@@ -40,7 +41,8 @@ def flat(tree):
 @pytest.fixture(scope="module")
 def osd():
     changes = {"teacher.decay": 0.7, "teacher.ramp": True, "epochs": 4, "model.drop_rate": 0}
-    return run_steps(recipe_of("osd", changes))
+    plain = {"augment.padding": 0, "augment.jitter": 0, "augment.flip": False, "cutmix.share": 0}
+    return run_steps(recipe_of("osd", changes | plain))
 
 
 def test_the_average_is_its_closed_form(osd):
@@ -62,6 +64,22 @@ def test_the_teacher_sees_the_students_input_in_training_mode(osd):
     ours, students = flat(states[1].teacher["batch_stats"]), flat(states[1].batch_stats)
     np.testing.assert_allclose(ours, students, atol=1e-5)
     assert np.abs(students - flat(states[0].batch_stats)).max() > 1e-2
+
+
+def test_the_teachers_statistics_are_its_own_pass_averaged_with_the_students(osd):
+    # Without augmentation, the first BatchNorm's input is the padded picture's convolution.
+    states, _ = osd
+    pixels = (LOADER[3].images / 255 - (0.5071, 0.4867, 0.4408)) / (0.2675, 0.2565, 0.2761)
+    patches = sliding_window_view(np.pad(pixels, ((0,), (1,), (1,), (0,))), (3, 3), (1, 2))
+    kernel = states[3].teacher["params"]["backbone"]["block_1"]["conv_1"]["kernel"]
+    variance = np.einsum("nyxcij,ijck->nyxk", patches, kernel).var(axis=(0, 1, 2), ddof=1)
+    before, after, student = (
+        variables["batch_stats"]["backbone"]["block_1"]["norm_1"]["var"]
+        for variables in (states[3].teacher, states[4].teacher, states[4].variables)
+    )
+    own_pass = 0.9 * before + 0.1 * variance
+    np.testing.assert_allclose(after, 0.7 * own_pass + 0.3 * student, rtol=1e-5)
+    assert np.abs(after / own_pass - 1).max() > 1e-4
 
 
 def test_the_ramp_moves_the_class_weight_to_the_kl_by_epoch(osd):

@@ -1,1 +1,1 @@
-"""The papers' equations, and the memory bank."""
+"""The papers' equations, the memory bank, and teachers."""

@@ -13,7 +13,7 @@ from fsl_jax.reports.papers import Row
 Line = dict[str, Any]  # A line of the CSV file. None is an empty cell.
 
 
-def compare(row: Row, results: Results | None, *, caveats: Sequence[str], run: str) -> Line:
+def compare(row: Row, results: Results | None, *, caveats: Sequence[str]) -> Line:
     """The line of `row`, without our figures if it has no results."""
     ours, ci95 = _measure(row.measure, results["scores"]) if results else (None, None)
     if results and not results["data"]["complete"]:
@@ -31,7 +31,6 @@ def compare(row: Row, results: Results | None, *, caveats: Sequence[str], run: s
         "ci95": None if ci95 is None else round(ci95, 2),
         "difference": None if ours is None or paper is None else round(ours - paper, 2),
         "note": f"not comparable with the paper: {', '.join(caveats)}" if caveats else None,
-        "run": run,
     }
 
 
@@ -46,7 +45,7 @@ def _measure(measure: str, scores: list[dict[str, Any]]) -> tuple[float | None, 
     return None, None
 
 
-def markdown(title: str, lines: Sequence[Line], remarks: Sequence[str]) -> str:
+def markdown(title: str, lines: Sequence[Line]) -> str:
     def figure(line: Mapping[str, Any], value: str, interval: str) -> str:
         return " ± ".join(f"{line[key]:.2f}" for key in (value, interval) if line[key] is not None)
 
@@ -61,7 +60,7 @@ def markdown(title: str, lines: Sequence[Line], remarks: Sequence[str]) -> str:
         cells.append([*names, *figures, difference, line["note"] or ""])
     table = "\n".join(f"| {' | '.join(row)} |" for row in cells)
     about = "In percent, with 95% intervals. Ours is empty where the row has not been run."
-    return "\n\n".join([f"# {title}", about, table, *remarks]) + "\n"
+    return "\n\n".join([f"# {title}", about, table]) + "\n"
 
 
 def write_table(stem: Path, text: str, lines: Sequence[Line]) -> None:

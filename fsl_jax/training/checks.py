@@ -11,6 +11,7 @@ from fsl_jax.models.network import BACKBONES, Architecture
 from fsl_jax.objectives.terms import TEACHER_TERMS, TERMS
 from fsl_jax.training.schedules import SCHEDULES
 from fsl_jax.views.sets import VIEW_SETS
+from fsl_jax.views.transforms import TransformSet
 
 # The terms that distil a head: the term that trains that head, and the field that sizes it.
 _HEADS = {
@@ -32,12 +33,27 @@ def check_config(config: ConfigDict) -> None:
             f"the equivariance loss needs transformations to tell apart, but the view set "
             f"'{config.views}' has none. Set config.views=m16, or config.loss.equivariance=0."
         )
+    _check_cutmix(config)
     _check_distillation(config)
     count = jax.local_device_count()
     if config.batch_size % count:
         raise InputError(
             f"config.batch_size is {config.batch_size}, which the {count} devices do not divide. "
             f"Choose a multiple of {count}."
+        )
+
+
+def _check_cutmix(config: ConfigDict) -> None:
+    views = VIEW_SETS[config.views]
+    if config.cutmix.share and config.loss.equivariance and not isinstance(views, TransformSet):
+        raise InputError(
+            f"the view set '{config.views}' draws a label for each image, which CutMix would "
+            "make wrong. Set config.cutmix.share=0."
+        )
+    if config.cutmix.share and config.loss.invariance and views.copies == 1:
+        raise InputError(
+            "CutMix leaves the invariance loss's reference whole, and that is the only view. "
+            "Choose config.views with more copies, or turn one of the two off."
         )
 
 

@@ -3,7 +3,7 @@
 import copy
 import itertools
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
@@ -16,7 +16,7 @@ from fsl_jax.models.export import exported_step, saved_step, weights_sha256
 from fsl_jax.objectives.terms import TEACHER_TERMS
 from fsl_jax.training.checks import check_config
 from fsl_jax.training.stage import Stage, episode_protocol
-from fsl_jax.training.workdir import check_workdir, claim, describe_run, reached_step
+from fsl_jax.training.workdir import check_workdir, claim, describe_run, locked, reached_step
 
 
 def train(
@@ -32,32 +32,44 @@ def train(
     Returns:
         The test classes' results, as in `results.json`, or None if `eval.episodes` is 0.
     """
-    plan = _plan(config, workdir, data_dir)
-    claim(plan[-1][0].workdir, plan[-1][1])  # From the first stage on, the folder is this run's.
-    for number, (stage, record) in enumerate(plan, start=1):
-        claim(stage.workdir, record)
-        results = stage.run(f"stage {number} of {len(plan)}" if len(plan) > 1 else "train")
+    plan = _plan(config, workdir, data_dir, fetch=True)
+    last, last_record = plan[-1]
+    with locked(last.workdir):
+        claim(last.workdir, last_record)  # From the first stage on, the folder is this run's.
+        for number, (stage, record) in enumerate(plan, start=1):
+            claim(stage.workdir, record)
+            results = stage.run(f"stage {number} of {len(plan)}" if len(plan) > 1 else "train")
     return results
 
 
-def finished_results(
+class Status(NamedTuple):
+    """How far the last stage of a run is."""
+
+    step: int
+    trained: bool  # Its last step has been exported.
+    results: Results | None  # What `train` would return, if it has nothing left to do.
+
+
+def status(
     config: ConfigDict, workdir: files.PathLike, *, data_dir: files.PathLike | None = None
-) -> Results | None:
-    """What `train` would return if it has nothing left to do, and None otherwise. Only reads."""
-    last, _ = _plan(config, workdir, data_dir)[-1]
-    finished = exported_step(last.workdir) and last.finished_model()
-    return last.finished_results() if finished else None
+) -> Status:
+    """Refuses what `train` would refuse, but only reads."""
+    last, _ = _plan(config, workdir, data_dir, fetch=False)[-1]
+    step, exported = reached_step(last.workdir), exported_step(last.workdir)
+    trained = bool(exported) and exported == last.recipe.last_step
+    results = last.finished_results() if trained and last.finished_model() else None
+    return Status(step, trained, results)
 
 
 def _plan(
-    config: ConfigDict, workdir: files.PathLike, data_dir: files.PathLike | None
+    config: ConfigDict, workdir: files.PathLike, data_dir: files.PathLike | None, *, fetch: bool
 ) -> list[tuple[Stage, dict[str, Any]]]:
     """Each stage with its `config.json`. Refuses what it can, and leaves the workdir as it was."""
     workdir = files.local_path(workdir)
     check_config(config)
     episode_protocol(config)
     teacher = config.teacher.path and weights_sha256(config.teacher.path)
-    store = open_data(config.data.name, data_dir, fetch=True)
+    store = open_data(config.data.name, data_dir, fetch=fetch)
     stages = _stages(config, workdir, store)
     last_step = stages[0].recipe.last_step  # Every stage has the same data and schedule.
     stages[0].check_scoring()

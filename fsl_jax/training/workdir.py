@@ -1,10 +1,13 @@
 """Makes sure that a workdir is this run's, and records the run in its `config.json`."""
 
+import contextlib
 import json
+from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import filelock
 import jax
 from ml_collections import ConfigDict
 
@@ -61,6 +64,18 @@ def check_workdir(workdir: Path, record: dict[str, Any], last_step: int) -> None
             f"{workdir} holds {taken[0]} but no config.json, so it is not a run to continue. "
             "Choose another --workdir."
         )
+
+
+@contextlib.contextmanager
+def locked(workdir: Path) -> Iterator[None]:
+    """Keeps other runs out. The system drops the lock when a process dies, however it dies."""
+    files.make_folder(workdir)
+    try:
+        lock = filelock.FileLock(workdir / ".lock").acquire(blocking=False)
+    except filelock.Timeout:
+        raise InputError(f"another process is training in {workdir}.") from None
+    with lock:
+        yield
 
 
 def claim(workdir: Path, record: dict[str, Any]) -> None:

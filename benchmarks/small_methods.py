@@ -1,0 +1,107 @@
+"""Compares the methods on CIFAR-FS at the `small` scale, with paired intervals. Takes hours.
+
+    python benchmarks/small_methods.py methods --workdir=runs/small   # on the test classes
+    python benchmarks/small_methods.py trials --workdir=runs/small    # on the validation classes
+
+The trials choose the settings of `ier_osd`. Finished runs are reused, and others resume.
+"""
+
+import argparse
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+import fsl_jax
+from fsl_jax.data.benchmarks import open_data
+from fsl_jax.fewshot.scoring import episode_accuracies, mean_and_interval
+from fsl_jax.models.model import Model
+from fsl_jax.training.stage import episode_protocol
+
+
+def trained(workdir: Path, method: str, overrides: dict) -> Model:
+    config = fsl_jax.load_config(f"{method}:cifar_fs,small", overrides)
+    fsl_jax.train(config, workdir)
+    return fsl_jax.load_model(workdir)
+
+
+def methods(root: Path) -> Iterator[tuple[str, Model]]:
+    for name, method, overrides in (
+        ("rfs", "rfs", {}),
+        ("rfs_distill", "rfs_distill", {"teacher.path": root / "rfs"}),
+        ("osd_no_cutmix", "osd", {"cutmix.share": 0}),
+        ("osd", "osd", {}),
+        ("ier", "ier", {}),
+        ("ier_distill", "ier_distill", {"teacher.path": root / "ier"}),
+        ("ier_osd", "ier_osd", {}),
+    ):
+        yield name, trained(root / name, method, overrides)
+
+
+def trials(root: Path) -> Iterator[tuple[str, Model]]:
+    """On four copies instead of 16, for a quarter of the time. The test classes are not scored."""
+    for name, schedule, share in (
+        ("steps", "steps", 0),
+        ("cosine", "cosine", 0),
+        ("cutmix", "steps", 0.5),
+    ):
+        overrides = {"optimizer.schedule": schedule, "cutmix.share": share}
+        overrides |= {"views": "m4", "eval.episodes": 0}
+        for weights in ("teacher", "student"):
+            overrides["teacher.scored"] = weights == "teacher"
+            yield f"{name}, {weights}", trained(root / name, "ier_osd", overrides)
+
+
+# The models, the split that scores them, and the differences that matter.
+STUDIES = {
+    "methods": (
+        methods,
+        "test",
+        [
+            ("rfs_distill", "rfs"),
+            ("osd_no_cutmix", "rfs"),
+            ("osd_no_cutmix", "rfs_distill"),
+            ("osd", "osd_no_cutmix"),
+            ("ier", "rfs"),
+            ("ier_distill", "ier"),
+            ("ier_osd", "ier"),
+            ("ier_osd", "ier_distill"),
+        ],
+    ),
+    "trials": (
+        trials,
+        "val",
+        [
+            ("steps, student", "steps, teacher"),
+            ("cosine, teacher", "steps, teacher"),
+            ("cutmix, teacher", "steps, teacher"),
+        ],
+    ),
+}
+
+
+def row(label: str, accuracies: np.ndarray, sign: str = "") -> str:
+    cells = (f"{mean:{sign}.2f} ± {half:.2f}" for mean, half in map(mean_and_interval, accuracies))
+    return f"| {label} | {' | '.join(cells)} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("study", choices=STUDIES)
+    parser.add_argument("--workdir", type=Path, required=True)
+    args = parser.parse_args()
+    models, split_name, pairs = STUDIES[args.study]
+    protocol = episode_protocol(fsl_jax.load_config("ier:cifar_fs,small"))
+    split = open_data("cifar_fs", None, fetch=True).split(split_name)
+
+    print(f"| On {split_name} classes | 1-shot | 5-shot |\n|---|---|---|")
+    scores = {}  # [shots, episodes]. All models meet the same episodes, so differences are paired.
+    for name, model in models(args.workdir):
+        scores[name] = np.stack(list(episode_accuracies(model, split, protocol).values()))
+        print(row(name, scores[name]), flush=True)
+    for one, other in pairs:
+        print(row(f"{one} − {other}", scores[one] - scores[other], sign="+"))
+
+
+if __name__ == "__main__":
+    main()
