@@ -7,6 +7,7 @@ The trials choose the settings of `ier_osd`. Finished runs are reused, and other
 """
 
 import argparse
+import json
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,17 +16,28 @@ import numpy as np
 import fsl_jax
 from fsl_jax.data.benchmarks import open_data
 from fsl_jax.fewshot.scoring import episode_accuracies, mean_and_interval
-from fsl_jax.models.model import Model
 from fsl_jax.training.stage import episode_protocol
+from fsl_jax.views.sets import VIEW_SETS
 
 
-def trained(workdir: Path, method: str, overrides: dict) -> Model:
-    config = fsl_jax.load_config(f"{method}:cifar_fs,small", overrides)
+def trained(workdir: Path, method: str, overrides: dict) -> Path:
+    config = fsl_jax.load_config(f"{method}:cifar_fs,small", overrides | {"eval.episodes": 0})
     fsl_jax.train(config, workdir)
-    return fsl_jax.load_model(workdir)
+    return workdir
 
 
-def methods(root: Path) -> Iterator[tuple[str, Model]]:
+def minutes(workdir: Path) -> float:
+    """The time of a run's steps at their median speed, with its teachers'."""
+    config = json.loads((workdir / "config.json").read_text())
+    total = minutes(Path(config["teacher"]["path"])) if config["teacher"]["path"] else 0.0
+    for path in workdir.rglob("metrics.jsonl"):
+        lines = [json.loads(line) for line in path.read_text().splitlines()]
+        images = lines[-1]["step"] * config["batch_size"] * VIEW_SETS[config["views"]].copies
+        total += images / np.median([line["images_per_second"] for line in lines]) / 60
+    return total
+
+
+def methods(root: Path) -> Iterator[tuple[str, Path]]:
     for name, method, overrides in (
         ("rfs", "rfs", {}),
         ("rfs_distill", "rfs_distill", {"teacher.path": root / "rfs"}),
@@ -38,15 +50,14 @@ def methods(root: Path) -> Iterator[tuple[str, Model]]:
         yield name, trained(root / name, method, overrides)
 
 
-def trials(root: Path) -> Iterator[tuple[str, Model]]:
+def trials(root: Path) -> Iterator[tuple[str, Path]]:
     """On four copies instead of 16, for a quarter of the time. The test classes are not scored."""
     for name, schedule, share in (
         ("steps", "steps", 0),
         ("cosine", "cosine", 0),
         ("cutmix", "steps", 0.5),
     ):
-        overrides = {"optimizer.schedule": schedule, "cutmix.share": share}
-        overrides |= {"views": "m4", "eval.episodes": 0}
+        overrides = {"views": "m4", "optimizer.schedule": schedule, "cutmix.share": share}
         for weights in ("teacher", "student"):
             overrides["teacher.scored"] = weights == "teacher"
             yield f"{name}, {weights}", trained(root / name, "ier_osd", overrides)
@@ -94,13 +105,14 @@ def main() -> None:
     protocol = episode_protocol(fsl_jax.load_config("ier:cifar_fs,small"))
     split = open_data("cifar_fs", None, fetch=True).split(split_name)
 
-    print(f"| On {split_name} classes | 1-shot | 5-shot |\n|---|---|---|")
+    print(f"| On {split_name} classes | 1-shot | 5-shot | Minutes |\n|---|---|---|---|")
     scores = {}  # [shots, episodes]. All models meet the same episodes, so differences are paired.
-    for name, model in models(args.workdir):
+    for name, workdir in models(args.workdir):
+        model = fsl_jax.load_model(workdir)
         scores[name] = np.stack(list(episode_accuracies(model, split, protocol).values()))
-        print(row(name, scores[name]), flush=True)
+        print(f"{row(name, scores[name])} {minutes(workdir):.0f} |", flush=True)
     for one, other in pairs:
-        print(row(f"{one} − {other}", scores[one] - scores[other], sign="+"))
+        print(f"{row(f'{one} − {other}', scores[one] - scores[other], sign='+')} |")
 
 
 if __name__ == "__main__":

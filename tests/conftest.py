@@ -7,6 +7,7 @@ from helpers import write_binary_archive
 import fsl_jax
 from fsl_jax.cli.main import main
 from fsl_jax.data.sources import download
+from fsl_jax.models import conv
 
 
 @pytest.fixture(scope="session")
@@ -38,6 +39,14 @@ def quick_compiler():
     jax.config.update("jax_disable_most_optimizations", True)
     yield
     jax.config.update("jax_disable_most_optimizations", False)
+
+
+@pytest.fixture(scope="module")
+def accelerator_conv():
+    """The convolution of GPUs and TPUs, which compiles far sooner than the CPU's own."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(conv, "conv", conv._xla_conv)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -12,7 +12,7 @@ from fsl_jax.cli.main import main
 from fsl_jax.data.benchmarks import open_data
 from fsl_jax.training import loop
 
-pytestmark = pytest.mark.usefixtures("quick_compiler")
+pytestmark = pytest.mark.usefixtures("quick_compiler", "accelerator_conv")
 
 TINY = (
     "--config.model.widths=4,4,4,4 --config.data.images_per_class=1 --config.batch_size=8 "

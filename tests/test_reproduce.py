@@ -13,7 +13,7 @@ from fsl_jax.cli.overrides import take_overrides
 from fsl_jax.reports import reproduction, tables
 from fsl_jax.reports.papers import TABLES
 
-pytestmark = pytest.mark.usefixtures("quick_compiler")
+pytestmark = pytest.mark.usefixtures("quick_compiler", "accelerator_conv")
 
 TINY = (
     "--small --config.model.widths=4,4,4,4 --config.batch_size=8 --config.max_steps=2 "

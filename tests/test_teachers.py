@@ -12,7 +12,7 @@ from fsl_jax.training.recipe import make_recipe
 from fsl_jax.training.state import abstract_state, initial_state
 from fsl_jax.training.step import make_step
 
-pytestmark = pytest.mark.usefixtures("quick_compiler")
+pytestmark = pytest.mark.usefixtures("quick_compiler", "accelerator_conv")
 
 SPLIT = noise_split([4] * 4)
 TINY = {"batch_size": 8, "model.widths": (4, 4, 4, 4), "dtype": "float32"}
