@@ -27,13 +27,16 @@ def trained(workdir: Path, method: str, overrides: dict) -> Path:
 
 
 def minutes(workdir: Path) -> float:
-    """The time of a run's steps at their median speed, with its teachers'."""
+    """The time of a run's steps and its teachers', at the upper quartile of their speed.
+
+    That leaves out compiling, and spells in which other work had the processor.
+    """
     config = json.loads((workdir / "config.json").read_text())
     total = minutes(Path(config["teacher"]["path"])) if config["teacher"]["path"] else 0.0
     for path in workdir.rglob("metrics.jsonl"):
         lines = [json.loads(line) for line in path.read_text().splitlines()]
         images = lines[-1]["step"] * config["batch_size"] * VIEW_SETS[config["views"]].copies
-        total += images / np.median([line["images_per_second"] for line in lines]) / 60
+        total += images / np.quantile([line["images_per_second"] for line in lines], 0.75) / 60
     return total
 
 

@@ -12,5 +12,5 @@ from fsl_jax.configs import _common, ier_distill
 
 def get_config(argument: str = "cifar_fs") -> ConfigDict:
     c = ier_distill.get_config(_common.data_name(argument))
-    c.teacher.kind = "ema"
+    c.teacher.update(kind="ema", scored=False)
     return _common.with_options(c, argument)
