@@ -1,7 +1,7 @@
 """Compares the methods on CIFAR-FS at the `small` scale, with paired intervals. Takes hours.
 
-    python benchmarks/small_methods.py methods --workdir=runs/small   # on the test classes
-    python benchmarks/small_methods.py trials --workdir=runs/small    # on the validation classes
+    python -m benchmarks.small_methods methods --workdir=runs/small   # on the test classes
+    python -m benchmarks.small_methods trials --workdir=runs/small    # on the validation classes
 
 The trials choose the settings of `ier_osd`. Finished runs are reused, and others resume.
 """

@@ -42,6 +42,7 @@ def base(argument: str, schedule: Schedule) -> ConfigDict:
     c.max_steps = placeholder(int)
     c.checkpoint_every = 1000
     c.log_every = 50
+    c.steps_per_call = placeholder(int)
     c.dtype = "auto"
 
     c.data = {

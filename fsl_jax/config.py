@@ -106,8 +106,9 @@ def _parse(text: str, kind: type) -> Any:
 Rule = tuple[str, Callable[[Any], bool]]
 
 
-def _whole(least: int) -> Rule:
-    return f"a whole number from {least}", lambda x: isinstance(x, int) and least <= x < 2**31
+def _whole(least: int, most: int | None = None) -> Rule:
+    words = f"a whole number from {least}{f' to {most}' if most else ''}"
+    return words, lambda x: isinstance(x, int) and least <= x <= (most or 2**31 - 1)
 
 
 def _optional(rule: Rule) -> Rule:
@@ -132,6 +133,7 @@ _RULES: dict[str, Rule] = {
     "max_steps": _optional(_whole(0)),
     "checkpoint_every": _whole(1),
     "log_every": _whole(1),
+    "steps_per_call": _optional(_whole(1, 1000)),
     "data.images_per_class": _optional(_whole(1)),
     "data.mean": _each(_UP_TO_ONE, 3),
     "data.std": _each(_POSITIVE, 3),
@@ -150,7 +152,7 @@ _RULES: dict[str, Rule] = {
     "invariance.momentum": _UP_TO_ONE,
     "teacher.temperature": _POSITIVE,
     "teacher.path": _optional(("a folder", bool)),
-    "teacher.generations": ("a whole number from 1 to 100", lambda x: x in range(1, 101)),
+    "teacher.generations": _whole(1, 100),
     "teacher.decay": _UP_TO_ONE,
     "optimizer.learning_rate": _NOT_NEGATIVE,
     "optimizer.momentum": _BELOW_ONE,

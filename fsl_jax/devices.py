@@ -7,14 +7,14 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from fsl_jax.errors import choose
 
 
-def _sharding(*axes: str) -> NamedSharding:
+def _sharding(*axes: str | None) -> NamedSharding:
     # Not jax.make_mesh: its explicit axes refuse the scatter into the memory bank.
     return NamedSharding(Mesh(np.array(jax.local_devices()), ("batch",)), PartitionSpec(*axes))
 
 
-def split() -> NamedSharding:
-    """The first axis divided among all local devices."""
-    return _sharding("batch")
+def split(axis: int = 0) -> NamedSharding:
+    """One axis divided among all local devices."""
+    return _sharding(*[None] * axis, "batch")
 
 
 def replicated() -> NamedSharding:

@@ -114,9 +114,18 @@ def test_the_same_seed_stopped_and_resumed_gives_the_same_bits(run, data_dir, tm
 
     assert read_metrics_text(workdir)[:10] == kept
     for ours, unbroken in zip(read_metrics(workdir), read_metrics(run), strict=True):
-        assert ours | {"images_per_second": 0} == unbroken | {"images_per_second": 0}
+        untimed = {"images_per_second": 0, "data_wait": 0}
+        assert ours | untimed == unbroken | untimed
     for name in ("model/weights.safetensors", "results.json"):
         assert (workdir / name).read_bytes() == (run / name).read_bytes()
+
+
+def test_longer_calls_give_the_same_bits(run, data_dir, tmp_path):
+    flags = "--config.log_every=7", "--config.eval.episodes=0"
+    assert train(tmp_path, data_dir, *flags) == 0
+    assert [line["step"] for line in read_metrics(tmp_path)] == [7, 14, 21, 28, 32]
+    name = "model/weights.safetensors"
+    assert (tmp_path / name).read_bytes() == (run / name).read_bytes()
 
 
 def read_metrics_text(workdir):

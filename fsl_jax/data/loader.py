@@ -12,7 +12,7 @@ from fsl_jax.data.store import Split
 class Batch(NamedTuple):
     """NumPy arrays on the host, JAX arrays in the step."""
 
-    images: Any  # [B, H, W, 3] uint8.
+    images: Any  # [B, H, W, 3] uint8, or None where the device holds them.
     labels: Any  # [B] classes.
     rows: Any  # [B] places in the split, and so in the memory bank.
     negatives: Any  # [N] other rows, for the whole batch to be contrasted with.
@@ -21,8 +21,10 @@ class Batch(NamedTuple):
 class _Batches:
     """Item i is the batch of step i. Grain is far faster with whole batches than with images."""
 
-    def __init__(self, split: Split, batch_size: int, negatives: int, steps: int, seed: int):
-        self._images, self._labels = split.images, split.labels
+    def __init__(
+        self, split: Split, batch_size: int, negatives: int, steps: int, seed: int, images: bool
+    ):
+        self._images, self._labels = split.images if images else None, split.labels
         self._batch_size, self._steps, self._seed = batch_size, steps, seed
         self._negatives = min(negatives, len(split.images) - batch_size)
 
@@ -30,14 +32,15 @@ class _Batches:
         return self._steps
 
     def __getitem__(self, step: int) -> Batch:
-        count, size = len(self._images), self._batch_size
+        count, size = len(self._labels), self._batch_size
         epoch, place = divmod(step, count // size)
         rows = _shuffled(count, self._seed, epoch)[place * size : (place + 1) * size]
         # Drawing here takes time in proportion to the draw; on the device it would sort the bank.
         rng = np.random.default_rng([self._seed, 1, step])
         drawn = rng.choice(count, self._negatives + size, replace=False).astype(np.int32)
         negatives = drawn[~np.isin(drawn, rows)][: self._negatives]
-        return Batch(np.asarray(self._images[rows]), self._labels[rows], rows, negatives)
+        images = None if self._images is None else np.asarray(self._images[rows])
+        return Batch(images, self._labels[rows], rows, negatives)
 
 
 @functools.lru_cache(maxsize=2)
@@ -46,10 +49,10 @@ def _shuffled(count: int, seed: int, epoch: int) -> np.ndarray:
 
 
 def batches(
-    split: Split, *, batch_size: int, negatives: int, steps: int, seed: int
+    split: Split, *, batch_size: int, negatives: int, steps: int, seed: int, images: bool = True
 ) -> grain.MapDataset[Batch]:
     """The batches of a whole run: reshuffled each epoch, without the last partial batch.
 
     Negatives are distinct and never the batch's own rows; a small split gives all that it has.
     """
-    return grain.MapDataset.source(_Batches(split, batch_size, negatives, steps, seed))
+    return grain.MapDataset.source(_Batches(split, batch_size, negatives, steps, seed, images))

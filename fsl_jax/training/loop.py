@@ -5,16 +5,13 @@ import math
 from collections.abc import Callable
 from pathlib import Path
 
-import grain
-
-from fsl_jax.data.loader import batches
 from fsl_jax.data.store import Split
+from fsl_jax.training.calls import calls, make_call, prefetched
 from fsl_jax.training.checkpoints import open_checkpoints, restore_or_start, save
 from fsl_jax.training.logs import MetricLog
 from fsl_jax.training.progress import Progress
 from fsl_jax.training.recipe import Recipe
 from fsl_jax.training.state import TrainState
-from fsl_jax.training.step import make_step
 
 Validate = Callable[[TrainState], dict[str, float]]
 
@@ -32,24 +29,20 @@ def fit(
         if first == last:
             return state
 
-        dataset = batches(
-            split,
-            batch_size=config.batch_size,
-            negatives=config.invariance.negatives if recipe.bank_rows else 0,
-            steps=last,
-            seed=recipe.seed,
-        )[first:]
-        ahead = grain.ReadOptions(num_threads=1, prefetch_buffer_size=8)
-        loader = stack.enter_context(contextlib.closing(iter(dataset.to_iter_dataset(ahead))))
+        validate_every = config.eval.every * recipe.steps_per_epoch if validate else last
+        dataset = calls(
+            recipe, split, first, (config.log_every, config.checkpoint_every, validate_every)
+        )
+        loader = stack.enter_context(contextlib.closing(prefetched(dataset)))
         # Compiled here, so that no speed or time left includes it.
-        train_step = make_step(recipe).lower(state, dataset[0]).compile()
+        call = make_call(recipe).lower(state, dataset[0][1]).compile()
         progress = Progress(title, first, last, config.batch_size * recipe.views.copies)
         stack.enter_context(progress.bar)
 
-        for step, batch in enumerate(loader, start=first + 1):
-            state, metrics = train_step(state, batch)
-            progress.add(metrics)
-            validates = validate and _is_due(step, config.eval.every * recipe.steps_per_epoch, last)
+        for step, inputs in progress.timed(loader):
+            state, metrics = call(state, inputs)
+            progress.add(step, metrics)
+            validates = _is_due(step, validate_every, last)
             if validates or _is_due(step, config.log_every, last):
                 line = progress.wait()
                 if not math.isfinite(line["loss"]):

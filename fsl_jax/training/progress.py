@@ -2,40 +2,49 @@
 
 import collections
 import time
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
 
 import jax
 from tqdm.auto import tqdm
 
 from fsl_jax.training.step import Metrics
 
+T = TypeVar("T")
+
 
 class Progress:
-    """A bar of the steps that the device has finished, while the host runs ahead of it."""
+    """A bar of the steps that the device has finished, while the host keeps a call ahead of it."""
 
     def __init__(self, title: str, first: int, last: int, images_per_step: int):
-        self.bar = tqdm(desc=title, initial=first, total=last, unit="step", smoothing=0.05)
+        self.bar = tqdm(desc=title, initial=first, total=last, unit="step")
         self._images_per_step = images_per_step
-        self._running: collections.deque[Metrics] = collections.deque()
+        self._running: collections.deque[tuple[int, Metrics]] = collections.deque()
         self._step = self._since_step = first
-        self._since = time.perf_counter()
+        self._since, self._starved = time.perf_counter(), 0.0
         self._shown: dict[str, str] = {}
 
-    def add(self, metrics: Metrics) -> None:
-        """Notes a step that has been dispatched. Never waits."""
-        while self._running and self._running[0]["loss"].is_ready():  # type: ignore[attr-defined]
-            self._running.popleft()
-            self.bar.update()
-        self._running.append(metrics)
-        self._step += 1
+    def timed(self, loader: Iterable[T]) -> Iterator[T]:
+        """Passes on what `loader` yields, and counts each wait that ends with the device idle."""
+        start = time.perf_counter()
+        for item in loader:
+            if all(metrics["loss"].is_ready() for _, metrics in self._running):  # type: ignore[attr-defined]
+                self._starved += time.perf_counter() - start
+            yield item
+            start = time.perf_counter()
+
+    def add(self, step: int, metrics: Metrics) -> None:
+        """Notes a call that will reach `step`. With it queued, waits for the one before."""
+        self._running.append((step, metrics))
+        if len(self._running) > 1:
+            self._finish()
 
     def wait(self) -> dict[str, float]:
-        """Waits for every step, and returns the last one's metrics with the speed."""
-        while self._running:
-            metrics = jax.block_until_ready(self._running.popleft())
-            self.bar.update()
-        line = {name: float(value) for name, value in metrics.items()}
+        """Waits for the last call, and returns its metrics with the speed."""
+        line = {name: float(value) for name, value in jax.device_get(self._finish()).items()}
         images = (self._step - self._since_step) * self._images_per_step
-        return line | {"images_per_second": images / (time.perf_counter() - self._since)}
+        seconds = time.perf_counter() - self._since
+        return line | {"images_per_second": images / seconds, "data_wait": self._starved / seconds}
 
     def restart(self, line: dict[str, float]) -> None:
         """Shows a logged line, and starts timing the next."""
@@ -43,4 +52,11 @@ class Progress:
         self._shown["images/s"] = f"{line['images_per_second']:.0f}"
         self._shown |= {key: f"{line[key]:.1f}" for key in line if key.startswith("val_")}
         self.bar.set_postfix(self._shown)
-        self._since_step, self._since = self._step, time.perf_counter()
+        self._since_step, self._since, self._starved = self._step, time.perf_counter(), 0.0
+
+    def _finish(self) -> Metrics:
+        step, metrics = self._running.popleft()
+        jax.block_until_ready(metrics)
+        self.bar.update(step - self._step)
+        self._step = step
+        return metrics

@@ -23,7 +23,7 @@ _OURS = ("checkpoints", "metrics.jsonl", "model", "results.json", "stages", "ten
 _PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy")
 # Keys and groups that change no weight at any step. A teacher is known by its fingerprint.
 _FREE = {"max_steps", "checkpoint_every", "log_every", "teacher.path", "teacher.scored"}
-_FREE |= {"eval", "versions", "devices"}
+_FREE |= {"steps_per_call", "eval", "versions", "devices"}
 
 
 def describe_run(config: ConfigDict, store: Store, teacher: str | None) -> dict[str, Any]:

@@ -1,0 +1,19 @@
+"""The images that both sides train on."""
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from fsl_jax.data.benchmarks import open_data
+from fsl_jax.data.store import Split
+
+
+def base_split(config: ConfigDict) -> Split:
+    """From prepared data. Nothing is downloaded."""
+    return open_data(config.data.name, None).split("train").first(config.data.images_per_class)
+
+
+def noise_split(config: ConfigDict, size: int) -> Split:
+    """Noise, in as many classes and images as CIFAR-FS and miniImageNet have."""
+    counts = np.full(64, config.data.images_per_class or 600)
+    images = np.random.default_rng(0).integers(0, 256, (counts.sum(), size, size, 3), np.uint8)
+    return Split("train", images, tuple(map(str, range(len(counts)))), counts)

@@ -1,0 +1,151 @@
+"""All that needs a GPU, in order of worth: the oracle, speed beside PyTorch, the CIFAR tables.
+
+    python -m benchmarks.gpu --workdir=runs/gpu --source=cifar-100-binary.tar.gz
+
+It uses no network, and stops after 8½ minutes. Exit status 3 means "run it again"; 0, all is done;
+1, a task failed. The figures are in WORKDIR/results.json. `--rehearse` runs it all tiny, on a CPU.
+"""
+
+import argparse
+import functools
+import json
+import os
+import signal
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import fsl_jax
+from benchmarks.pieces import Task, run_piece
+from fsl_jax.data.benchmarks import open_data
+from fsl_jax.errors import InputError, choose
+from fsl_jax.reports.papers import TABLES
+from fsl_jax.reports.runs import Run
+
+_DATA = "cifar_fs", "fc100"
+_ORACLE = Path(__file__).parents[1] / "tests" / "test_oracle.py"
+_TINY = (
+    "--config.model.widths=4,8,8,16",
+    "--config.batch_size=4",
+    "--config.data.images_per_class=1",
+)
+
+
+def tasks(root: Path, *, rehearse: bool) -> Iterator[Task]:
+    python, episodes = (sys.executable, "-m"), 10 if rehearse else 10_000
+
+    def speed(name: str, *arguments: str, minutes: float = 4) -> Task:
+        output = root / "speed" / f"{name}.json"
+        command = *python, "benchmarks.speed", *arguments, f"--output={output}"
+        if rehearse and arguments[0] == "evaluation":
+            command += "--episodes=4", "--many=8", "--timed=1", "--rounds=1"
+        elif rehearse:
+            command += *_TINY, "--rounds=1", *(["--steps=1"] if arguments[0] == "step" else [])
+        return Task(name, command, functools.partial(_json, output), minutes)
+
+    def train(method: str, data: str, *flags: str) -> Task:
+        workdir = root / f"{method}_{data}"
+        command = *python, "fsl_jax", "train", f"--config={method}:{data}", f"--workdir={workdir}"
+        command += f"--config.eval.episodes={episodes}", *flags
+        if rehearse:
+            command += *_TINY, "--config.max_steps=3", "--config.eval.every=0"
+        return Task(workdir.name, command, functools.partial(_scores, workdir, method, data))
+
+    def distillations(data: str) -> Iterator[Task]:
+        yield (online := train("ier_osd", data))
+        yield (staged := train("ier_distill", data, f"--config.teacher.path={root}/ier_{data}"))
+        output = root / f"paired_{data}.json"
+        command = *python, "benchmarks.paired", f"{root / online.name}", f"{root / staged.name}"
+        command += f"--episodes={episodes}", f"--output={output}"
+        yield Task(f"ier_osd_less_ier_distill_{data}", command, functools.partial(_json, output), 2)
+
+    yield Task("oracle", (*python, "pytest", "-q", str(_ORACLE)), minutes=4)
+    yield speed("step_ier", "step", "--config=ier:cifar_fs")
+    yield train("ier", "cifar_fs")
+    yield speed("evaluation", "evaluation", f"--model={root}/ier_cifar_fs", minutes=2)
+    yield train("osd", "cifar_fs")
+    yield train("rfs", "cifar_fs")
+    yield from distillations("cifar_fs")
+    for method in "ier", "osd", "rfs":
+        yield train(method, "fc100")
+    yield from distillations("fc100")
+    yield speed("epoch_ier", "epoch", "--config=ier:cifar_fs", minutes=7)
+    for method in "ier_distill", "osd":
+        yield speed(f"step_{method}", "step", f"--config={method}:cifar_fs")
+    for method, batch in ("ier", 32), ("ier_distill", 32), ("osd", 64):  # Three sides must fit.
+        flags = f"--config={method}:mini_imagenet", "--size=84", f"--config.batch_size={batch}"
+        yield speed(f"step_{method}_84", "step", *flags, minutes=6)
+
+
+def _json(path: Path) -> dict[str, Any]:
+    return json.loads(path.read_text())
+
+
+def _scores(workdir: Path, method: str, data: str) -> dict[str, Any]:
+    """A run's scores beside its paper's, and its speed."""
+    rows = (row for table in TABLES.values() for row in table.rows if row.split == "test")
+    published = {row.measure: row for row in rows if row.run.name == Run(method, data).name}
+    results, config = _json(workdir / "results.json"), _json(workdir / "config.json")
+    for score in results["scores"]:
+        if row := published.get(f"{score['shots']}-shot"):
+            paper, ci95 = float(row.paper), float(row.paper_ci95)
+            score.update(paper=paper, paper_ci95=ci95, reached=score["accuracy"] >= paper - ci95)
+    lines = [json.loads(line) for line in (workdir / "metrics.jsonl").read_text().splitlines()]
+    return {
+        "scores": results["scores"],
+        "data": results["data"],
+        "steps": lines[-1]["step"],
+        "images_per_second": statistics.median(line["images_per_second"] for line in lines),
+        "data_wait": statistics.mean(line["data_wait"] for line in lines),
+    } | {key: config[key] for key in ("devices", "versions")}
+
+
+def _check_gpu() -> None:
+    # In a process of its own: JAX would keep most of the GPU's memory for this one.
+    code = "import jax, sys; sys.exit(jax.default_backend() != 'gpu')"
+    if subprocess.run([sys.executable, "-c", code], capture_output=True).returncode:
+        raise InputError("JAX sees no GPU. Install the `cuda` extra, or add --rehearse.")
+
+
+def main() -> int:
+    start = time.monotonic()
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0], allow_abbrev=False)
+    parser.add_argument("--workdir", type=Path, required=True)
+    parser.add_argument("--source", help="CIFAR-100, if cifar_fs and fc100 are not prepared yet")
+    parser.add_argument("--minutes", type=float, default=8.5, help="to work for")
+    parser.add_argument("--only", nargs="+", metavar="TASK", help="these tasks, in this order")
+    parser.add_argument("--list", action="store_true", help="print the tasks, and run none")
+    parser.add_argument("--rehearse", action="store_true", help="in WORKDIR/rehearsal")
+    args = parser.parse_args()
+    root = args.workdir.resolve() / ("rehearsal" if args.rehearse else "")
+    known = {task.name: task for task in tasks(root, rehearse=args.rehearse)}
+    chosen = [choose("task", name, known) for name in args.only or known]
+    if args.list:
+        print("\n".join(f"{task.name}: {' '.join(task.command[2:])}" for task in chosen))
+        return 0
+    if not args.rehearse:
+        _check_gpu()
+    for data in _DATA:  # Training would download what is missing.
+        try:
+            open_data(data, None)
+        except InputError:
+            if not args.source:
+                raise InputError(f"{data} is not prepared. Give CIFAR-100 as --source.") from None
+            fsl_jax.prepare(data, args.source)
+    # A resumed run then compiles nothing again.
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(root / "compiled"))
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # So that the running task ends too.
+    minutes = args.minutes - (time.monotonic() - start) / 60
+    return run_piece(chosen, root / "logs", root / "results.json", minutes)
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except InputError as error:
+        print(error, file=sys.stderr)
+        sys.exit(2)

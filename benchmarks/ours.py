@@ -1,0 +1,82 @@
+"""Our side of each benchmark, through the code that `train` and `evaluate` run."""
+
+import math
+from pathlib import Path
+
+import jax
+from ml_collections import ConfigDict
+
+import fsl_jax
+from benchmarks.data import base_split, noise_split
+from benchmarks.harness import Figures, Job
+from fsl_jax.data.store import Split
+from fsl_jax.models.model import Model
+from fsl_jax.training.calls import calls, make_call, prefetched
+from fsl_jax.training.progress import Progress
+from fsl_jax.training.recipe import Recipe, make_recipe
+from fsl_jax.training.state import initial_state
+
+
+def step(config: ConfigDict, size: int, steps: int) -> Job:
+    """Unlike the peer's, these steps include loading and augmenting their images."""
+    return _training(config, noise_split(config, size), steps)
+
+
+def epoch(config: ConfigDict) -> Job:
+    split = base_split(config)
+    return _training(config, split, len(split.images) // config.batch_size)
+
+
+def evaluation(path: Path, episodes: int) -> Job:
+    """A round includes reading the images, and compiling the solver for its number of episodes."""
+    model = fsl_jax.load_model(path)
+
+    def run() -> Figures:
+        scores = fsl_jax.evaluate(model, episodes=episodes)["scores"]
+        return {"count": 1} | {f"{row['shots']}-shot": row["accuracy"] for row in scores}
+
+    return Job(lambda: fsl_jax.evaluate(model, shots=1, episodes=1), run, _device)
+
+
+def recipe_for(config: ConfigDict, split: Split) -> Recipe:
+    """A frozen teacher is left untrained, which costs a step the same."""
+    recipe = make_recipe(config, split)
+    if config.teacher.kind != "frozen":
+        return recipe
+    origin = {"views": config.views, "generation": 0}
+    variables = initial_state(recipe).variables
+    teacher = Model(recipe.network, variables, recipe.preprocessing, split.classes, origin)
+    return make_recipe(config, split, teacher)
+
+
+def _training(config: ConfigDict, split: Split, steps: int) -> Job:
+    recipe = recipe_for(config, split)
+    state, call = initial_state(recipe), make_call(recipe)
+    images = config.batch_size * recipe.views.copies
+    progress = Progress("", 0, recipe.last_step, images)
+    progress.bar.close()
+    loader = prefetched(calls(recipe, split, 0, (steps,)))
+
+    def warm_up() -> None:
+        one_step = calls(recipe, split, 0, (1,))[0][1]
+        jax.block_until_ready(call(initial_state(recipe), one_step))
+
+    def run() -> Figures:
+        nonlocal state
+        progress.restart({"loss": 0, "images_per_second": 0})
+        for reached, inputs in progress.timed(loader):
+            state, metrics = call(state, inputs)
+            progress.add(reached, metrics)
+            if reached % steps == 0:
+                line = progress.wait()
+                assert math.isfinite(line["loss"])
+                return {"count": steps * images, "data_wait": line["data_wait"]}
+        raise ValueError("the config has too few steps for so many rounds.")
+
+    return Job(warm_up, run, _device)
+
+
+def _device() -> tuple[str, int | None]:
+    device = jax.local_devices()[0]
+    name = f"{jax.local_device_count()} × {device.device_kind}, JAX {jax.__version__}"
+    return name, (device.memory_stats() or {}).get("peak_bytes_in_use")

@@ -1,0 +1,1 @@
+"""The same methods in PyTorch, to be timed beside ours. It needs `pip install torch`."""

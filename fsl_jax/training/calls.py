@@ -1,0 +1,105 @@
+"""Many train steps in one call to the device, on images that stay there if they fit.
+
+A step of RFS takes an accelerator about as long as it takes Python to launch one. A CPU maps a
+call's temporary arrays afresh, and for a single step those page faults are a quarter of the time.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import grain
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from fsl_jax import devices
+from fsl_jax.data.loader import Batch, batches
+from fsl_jax.data.store import Split
+from fsl_jax.training.recipe import Recipe
+from fsl_jax.training.state import TrainState
+from fsl_jax.training.step import Metrics, make_step
+
+_RESIDENT_BYTES = 2**30  # miniImageNet's training images fit, and tieredImageNet's do not.
+_BYTES_PER_CALL = 2**26  # Of images that the host sends.
+
+
+class Call(NamedTuple):
+    """The input of several steps."""
+
+    count: Any  # How many steps. Not static, so calls of any length share one program.
+    batches: Batch  # Stacked, and padded to the longest call. Without images if they are resident.
+    resident: Any  # Every training image as a row, which no layout pads; or None.
+
+
+def make_call(recipe: Recipe) -> jax.stages.Wrapped:
+    """Returns `call(state, Call) -> (state, the last step's metrics)`; it consumes the state."""
+    step, size = make_step(recipe), recipe.preprocessing.image_size
+
+    def call(state: TrainState, inputs: Call) -> tuple[TrainState, Metrics]:
+        def advance(i: Array, carry: tuple[TrainState, Any]) -> tuple[TrainState, Metrics]:
+            batch = jax.tree.map(lambda stacked: stacked[i], inputs.batches)
+            if inputs.resident is not None:
+                images = inputs.resident[batch.rows].reshape(-1, size, size, 3)
+                batch = batch._replace(images=images)
+            return step(carry[0], batch)
+
+        _, metrics = jax.eval_shape(advance, inputs.count, (state, None))
+        return lax.fori_loop(
+            0, inputs.count, advance, (state, jax.tree.map(jnp.zeros_like, metrics))
+        )
+
+    whole = devices.replicated()
+    return jax.jit(call, in_shardings=(whole, _placement()), out_shardings=whole, donate_argnums=0)
+
+
+def calls(
+    recipe: Recipe, split: Split, first: int, periods: Sequence[int]
+) -> grain.MapDataset[tuple[int, Call]]:
+    """From step `first` to the end, the step that each call reaches and its input on the devices.
+
+    A call ends at every multiple of the `periods`. Where calls end changes no result.
+    """
+    config, resident = recipe.config, None
+    most = config.steps_per_call or (10 if jax.default_backend() == "cpu" else 50)
+    if split.images.nbytes <= _RESIDENT_BYTES:
+        rows = np.asarray(split.images).reshape(len(split.images), -1)
+        resident = jax.device_put(rows, devices.replicated())
+    else:
+        most = min(most, max(_BYTES_PER_CALL // (config.batch_size * split.images[0].nbytes), 1))
+    dataset = batches(
+        split,
+        batch_size=config.batch_size,
+        negatives=config.invariance.negatives if recipe.bank_rows else 0,
+        steps=recipe.last_step,
+        seed=recipe.seed,
+        images=resident is None,
+    )
+
+    def load(steps: range) -> tuple[int, Call]:
+        drawn = [dataset[step] for step in steps]
+        stacked = jax.tree.map(
+            lambda *each: np.stack(each), *drawn, *drawn[:1] * (most - len(drawn))
+        )
+        return steps.stop, jax.device_put(
+            Call(np.int32(len(steps)), stacked, resident), _placement()
+        )
+
+    return grain.MapDataset.source(list(_spans(first, recipe.last_step, most, periods))).map(load)
+
+
+def prefetched(dataset: grain.MapDataset[tuple[int, Call]]) -> grain.DatasetIterator:
+    """Loads the next calls in a thread, while the device works."""
+    return iter(dataset.to_iter_dataset(grain.ReadOptions(num_threads=1, prefetch_buffer_size=2)))
+
+
+def _spans(first: int, last: int, most: int, periods: Sequence[int]) -> Iterator[range]:
+    while first < last:
+        end = min(last, first + most, *(first - first % period + period for period in periods))
+        yield range(first, end)
+        first = end
+
+
+def _placement() -> Call:
+    split, whole = devices.split(axis=1), devices.replicated()
+    return Call(whole, Batch(images=split, labels=split, rows=split, negatives=whole), whole)
