@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 from helpers import noise_split, on_eight_devices
+from jax.extend.core import jaxprs_in_params
 
 from fsl_jax import load_config
 from fsl_jax.data.loader import batches
@@ -91,14 +92,28 @@ def test_a_loss_that_is_off_has_no_term_head_or_bank(equivariance, invariance):
     assert (state.bank is not None) == bool(invariance)
 
 
-def test_the_bfloat16_step_lowers_for_accelerators():
-    recipe, loader = set_up({"dtype": "bfloat16"})
-    traced = make_step(recipe).trace(abstract_state(recipe), loader[0])
-    for platform in ("cuda", "tpu"):
-        lines = traced.lower(lowering_platforms=(platform,)).as_text().splitlines()
-        convolutions = [line for line in lines if "stablehlo.convolution" in line]
-        assert len(convolutions) == 3 * 16 - 2  # The image needs no gradient.
-        assert not any("f32" in line for line in convolutions)
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_on_accelerators_the_step_is_bfloat16_with_no_loop_and_no_large_sort_or_draw(platform):
+    overrides = {"dtype": "bfloat16", "cutmix.share": 0.5}
+    recipe = make_recipe(load_config("ier_osd", TINY | overrides), SPLIT)
+    traced = make_step(recipe).trace(abstract_state(recipe), set_up({})[1][0])
+    text = traced.lower(lowering_platforms=(platform,)).as_text()
+    convolutions = [line for line in text.splitlines() if "stablehlo.convolution" in line]
+    assert len(convolutions) == 4 * 16 - 2  # With the teacher's. The image needs no gradient.
+    assert not any("f32" in line for line in convolutions)
+    assert "stablehlo.while" not in text
+    sizes = {name: [] for name in ("sort", "random_bits")}
+    for equation in equations(traced.jaxpr.jaxpr):
+        sizes.get(equation.primitive.name, []).extend(v.aval.size for v in equation.outvars)
+    assert 0 < max(sizes["sort"]) <= 8 * 2 * 3  # The order of each window's colour jitter.
+    assert 0 < max(sizes["random_bits"]) <= 8 * 2 * 7  # Its factors; none for an activation.
+
+
+def equations(jaxpr):
+    for equation in jaxpr.eqns:
+        yield equation
+        for inner in jaxprs_in_params(equation.params):
+            yield from equations(inner)
 
 
 def test_linear_layers_start_uniform_by_fan_in():

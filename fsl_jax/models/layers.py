@@ -68,7 +68,8 @@ def _window_max_forward(windows: Array) -> tuple[Array, Array]:
     a, b, c, d = (windows[:, :, row, :, column] for row in (0, 1) for column in (0, 1))
     best = jnp.maximum(jnp.maximum(a, b), jnp.maximum(c, d))
     corner = jnp.where(a == best, 0, jnp.where(b == best, 1, jnp.where(c == best, 2, 3)))
-    return best, corner.astype(jnp.int8)
+    # Without the barrier, XLA puts off finding the corner, and reads the input again for it.
+    return jax.lax.optimization_barrier((best, corner.astype(jnp.int8)))
 
 
 def _window_max_backward(corner: Array, gradient: Array) -> tuple[Array]:

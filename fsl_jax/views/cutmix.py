@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from scipy.special import betaincinv
 
 
 class Mix(NamedTuple):
@@ -34,12 +36,21 @@ class CutMix:
         mixed = jax.random.bernoulli(share_key, self.share, (copies,))
         if self.spare_reference:
             mixed = mixed.at[0].set(False)
-        side = jnp.sqrt(1 - jax.random.beta(size_key, self.alpha, self.alpha, (copies,))) * mixed
+        side = jnp.sqrt(1 - _beta(size_key, self.alpha, copies)) * mixed
         y, x = jax.random.uniform(centre_key, (2, copies))
         box = _span(y, side, height)[:, :, None] & _span(x, side, width)[:, None, :]
         partners = jax.random.permutation(pair_key, images)
         pixels = jnp.where(box[..., None], pixels[partners], pixels)
         return pixels, Mix(partners, box.mean(axis=(1, 2)))
+
+
+def _beta(key: Array, alpha: float, count: int) -> Array:
+    """Draws from Beta(alpha, alpha) by 4,096 of its quantiles, finer than a box's pixels.
+
+    `jax.random.beta` loops until it accepts a draw, and a GPU waits for the host at each turn.
+    """
+    quantiles = betaincinv(alpha, alpha, (np.arange(4096) + 0.5) / 4096)
+    return jax.random.choice(key, quantiles.astype(np.float32), (count,))
 
 
 def _span(centre: Array, side: Array, size: int) -> Array:
