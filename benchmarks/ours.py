@@ -1,5 +1,7 @@
 """Our side of each benchmark, through the code that `train` and `evaluate` run."""
 
+import contextlib
+import io
 import math
 from pathlib import Path
 
@@ -11,14 +13,14 @@ from benchmarks.data import base_split, noise_split
 from benchmarks.harness import Figures, Job
 from fsl_jax.data.store import Split
 from fsl_jax.models.model import Model
-from fsl_jax.training.calls import calls, make_call, prefetched
+from fsl_jax.training.calls import calls, make_call, prefetched, steps_per_call
 from fsl_jax.training.progress import Progress
 from fsl_jax.training.recipe import Recipe, make_recipe
 from fsl_jax.training.state import initial_state
 
 
-def step(config: ConfigDict, size: int, steps: int) -> Job:
-    """Unlike the peer's, these steps include loading and augmenting their images."""
+def step(config: ConfigDict, size: int, steps: int | None) -> Job:
+    """By default one call. Unlike the peer's, these steps load and augment their images."""
     return _training(config, noise_split(config, size), steps)
 
 
@@ -49,12 +51,13 @@ def recipe_for(config: ConfigDict, split: Split) -> Recipe:
     return make_recipe(config, split, teacher)
 
 
-def _training(config: ConfigDict, split: Split, steps: int) -> Job:
+def _training(config: ConfigDict, split: Split, steps: int | None) -> Job:
     recipe = recipe_for(config, split)
+    steps = steps or steps_per_call(recipe)
     state, call = initial_state(recipe), make_call(recipe)
     images = config.batch_size * recipe.views.copies
-    progress = Progress("", 0, recipe.last_step, images)
-    progress.bar.close()
+    with contextlib.redirect_stderr(io.StringIO()):  # The bar is not shown.
+        progress = Progress("", 0, recipe.last_step, images)
     loader = prefetched(calls(recipe, split, 0, (steps,)))
 
     def warm_up() -> None:

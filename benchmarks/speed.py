@@ -46,7 +46,7 @@ def on_gpu() -> bool:
 
 def step(args: argparse.Namespace) -> Outcome:
     config = fsl_jax.load_config(args.config, args.overrides)
-    ours, theirs = (100, 100) if on_gpu() else (config.steps_per_call or 10, 1)
+    ours, theirs = (100, 100) if on_gpu() else (None, 1)
     sides = {OURS: Side("benchmarks.ours:step", (config, args.size, args.steps or ours))}
     sides |= _peers(args, "step", config, args.size, args.steps or theirs)
     return _training_outcome(args, compare(sides, args.rounds))

@@ -1,8 +1,6 @@
 """`python -m fsl_jax` is the `fsl-jax` command."""
 
-import sys
-
-from fsl_jax.cli.main import main
+from fsl_jax.cli.main import run
 
 if __name__ == "__main__":
-    sys.exit(main())
+    run()

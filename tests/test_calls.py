@@ -65,6 +65,17 @@ def test_calls_cover_each_step_once_and_end_where_something_is_due(seed):
     assert max(counts) <= most
 
 
+@pytest.mark.parametrize(
+    ("spec", "size", "steps"),
+    [("ier", 32, (5, 25)), ("ier", 84, (1, 3)), ("rfs", 32, (10, 50))],
+)
+def test_heavy_steps_make_short_calls(spec, size, steps, monkeypatch):
+    recipe = make_recipe(load_config(spec), noise_split([2] * 64, size))
+    for backend, expected in zip(("cpu", "gpu"), steps, strict=True):
+        monkeypatch.setattr(jax, "default_backend", lambda backend=backend: backend)
+        assert calls.steps_per_call(recipe) == expected
+
+
 def test_only_a_wait_that_leaves_the_device_idle_counts_as_waiting_for_data(monkeypatch):
     clock = types.SimpleNamespace(now=0.0)
     monkeypatch.setattr(progress, "time", types.SimpleNamespace(perf_counter=lambda: clock.now))

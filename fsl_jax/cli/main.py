@@ -1,6 +1,7 @@
 """Few-shot image classification in JAX. Try: fsl-jax train --config=demo --workdir=runs/demo"""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -11,6 +12,7 @@ from fsl_jax.cli.overrides import take_overrides
 from fsl_jax.errors import InputError
 
 _COMMANDS = {"prepare": prepare, "train": train, "evaluate": evaluate, "reproduce": reproduce}
+_INTERRUPTED = 130
 
 
 class _Parser(argparse.ArgumentParser):
@@ -44,5 +46,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
         print("fsl-jax: interrupted.", file=sys.stderr)
-        return 130
+        return _INTERRUPTED
     return 0
+
+
+def run() -> NoReturn:
+    """The program itself."""
+    status = main()
+    if status == _INTERRUPTED:
+        # Files are closed by now, and an orderly exit would wait for the steps that are queued.
+        sys.stdout.flush()
+        os._exit(status)
+    sys.exit(status)

@@ -23,12 +23,15 @@ def logistic_regression(
     centre = support.mean(axis=0)
     x = support - centre
     with jax.default_matmul_precision("highest"):
-        dual, intercept = _solve(x, jax.nn.one_hot(labels, ways), c)
-        return (query - centre) @ (x.T @ dual) + intercept
+        dual, intercept = _solve(x, jax.nn.one_hot(labels, ways, axis=0), c)
+        return (query - centre) @ (dual @ x).T + intercept.T
 
 
 def _solve(x: Array, targets: Array, c: float) -> tuple[Array, Array]:
-    """Nesterov's method on W = xᵀ·dual, which has a row per example instead of per feature."""
+    """Nesterov's method on W = dual·x, so with a value per example instead of per feature.
+
+    `targets` and `dual` are [ways, N]: the long axis comes last, where it is vectorised.
+    """
     count, width = x.shape
     few = count <= width
     gram = x @ x.T if few else x.T @ x  # The smaller of the two; they have the same norm.
@@ -38,15 +41,15 @@ def _solve(x: Array, targets: Array, c: float) -> tuple[Array, Array]:
 
     def iterate(carry: tuple) -> tuple:
         iteration, _, previous, (dual, intercept) = carry
-        logits = (gram @ dual if few else x @ (x.T @ dual)) + intercept
-        error = jax.nn.softmax(logits) - targets
-        gradient, drift = dual + c * error, error.mean(axis=0)
+        logits = (dual @ gram if few else dual @ x @ x.T) + intercept
+        error = jax.nn.softmax(logits, axis=0) - targets
+        gradient, drift = dual + c * error, error.mean(axis=1, keepdims=True)
         point = dual - gradient / smoothness, intercept - 2 * drift
         ahead = jax.tree.map(lambda new, old: new + momentum * (new - old), point, previous)
         residual = jnp.maximum(jnp.abs(gradient).max() / c, jnp.abs(drift).max())
         return iteration + 1, residual, point, ahead
 
-    start = jnp.zeros_like(targets), jnp.zeros_like(targets[0])
+    start = jnp.zeros_like(targets), jnp.zeros_like(targets[:, :1])
     _, _, solution, _ = lax.while_loop(
         lambda carry: (carry[0] < _MAX_ITERATIONS) & (carry[1] > _TOLERANCE),
         iterate,

@@ -19,8 +19,6 @@ from fsl_jax.models.model import Model, batch_rows
 from fsl_jax.objectives.bank import unit
 from fsl_jax.views.augment import Augment
 
-_FEATURE_VALUES_AT_ONCE = 2**24
-
 
 def score(model: Model, split: Split, protocol: Protocol) -> list[dict[str, Any]]:
     """For each number of shots, the mean accuracy and its 95% interval, in percent."""
@@ -92,8 +90,10 @@ def predict_episodes(
             logistic_regression(known, labels, asked, ways=ways, c=c).argmax(-1).reshape(ways, -1)
         )
 
+    # A CPU wants a batch in its cache. A GPU waits for the host at each iteration of each batch.
+    values = 2**22 if jax.default_backend() == "cpu" else 2**26
     # Equal batches compile once; the last is filled up with repeats.
-    most = max(_FEATURE_VALUES_AT_ONCE // ((len(labels) + query[0].size) * width), 1)
+    most = max(values // ((len(labels) + query[0].size) * width), 1)
     batches = -(-len(support) // most)
     order = np.resize(np.arange(len(support)), (batches, -(-len(support) // batches)))
     predictions = jax.lax.map(jax.vmap(predict), (support[order], query[order]))
@@ -112,7 +112,8 @@ def _embed(model: Model, split: Split, rows: np.ndarray, protocol: Protocol, cop
             _augment(protocol.support_augment, protocol.seed, batch, images) if copies else images
         )
 
-    bar = tqdm(list(batch_rows(numbers)), "embed", unit="batch", leave=False, delay=2, disable=None)
+    batches = list(batch_rows(numbers, split.images.shape[1]))
+    bar = tqdm(batches, "embed", unit="batch", leave=False, delay=2, disable=None)
     features = _finite(model.embed_batches(map(pixels, bar))[: len(numbers)])
     return jnp.asarray(features.reshape(len(rows), each, -1))
 

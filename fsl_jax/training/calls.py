@@ -17,11 +17,10 @@ from fsl_jax import devices
 from fsl_jax.data.loader import Batch, batches
 from fsl_jax.data.store import Split
 from fsl_jax.training.recipe import Recipe
-from fsl_jax.training.state import TrainState
+from fsl_jax.training.state import TrainState, abstract_state
 from fsl_jax.training.step import Metrics, make_step
 
 _RESIDENT_BYTES = 2**30  # miniImageNet's training images fit, and tieredImageNet's do not.
-_BYTES_PER_CALL = 2**26  # Of images that the host sends.
 
 
 class Call(NamedTuple):
@@ -53,6 +52,16 @@ def make_call(recipe: Recipe) -> jax.stages.Wrapped:
     return jax.jit(call, in_shardings=(whole, _placement()), out_shardings=whole, donate_argnums=0)
 
 
+def steps_per_call(recipe: Recipe) -> int:
+    """Unless the config says, fewer the heavier a step is: a call cannot be watched or stopped."""
+    config = recipe.config
+    parameters = sum(leaf.size for leaf in jax.tree.leaves(abstract_state(recipe).params))
+    pixels = config.batch_size * recipe.views.copies * recipe.preprocessing.image_size**2
+    # In parameters × pixels. IER at 32 px gets 5 steps on a CPU, and 25 elsewhere.
+    work, most = (8e13, 10) if jax.default_backend() == "cpu" else (3.8e14, 50)
+    return config.steps_per_call or int(np.clip(work / (parameters * pixels), 1, most))
+
+
 def calls(
     recipe: Recipe, split: Split, first: int, periods: Sequence[int]
 ) -> grain.MapDataset[tuple[int, Call]]:
@@ -60,13 +69,10 @@ def calls(
 
     A call ends at every multiple of the `periods`. Where calls end changes no result.
     """
-    config, resident = recipe.config, None
-    most = config.steps_per_call or (10 if jax.default_backend() == "cpu" else 50)
+    config, most, resident = recipe.config, steps_per_call(recipe), None
     if split.images.nbytes <= _RESIDENT_BYTES:
         rows = np.asarray(split.images).reshape(len(split.images), -1)
         resident = jax.device_put(rows, devices.replicated())
-    else:
-        most = min(most, max(_BYTES_PER_CALL // (config.batch_size * split.images[0].nbytes), 1))
     dataset = batches(
         split,
         batch_size=config.batch_size,
