@@ -8,6 +8,7 @@ It uses no network, and stops after 8½ minutes. Exit status 3 means "run it aga
 
 import argparse
 import functools
+import itertools
 import json
 import os
 import signal
@@ -25,6 +26,7 @@ from fsl_jax.data.benchmarks import open_data
 from fsl_jax.errors import InputError, choose
 from fsl_jax.reports.papers import TABLES
 from fsl_jax.reports.runs import Run
+from fsl_jax.views.sets import VIEW_SETS
 
 _DATA = "cifar_fs", "fc100"
 _ORACLE = Path(__file__).parents[1] / "tests" / "test_oracle.py"
@@ -88,17 +90,25 @@ def _json(path: Path) -> dict[str, Any]:
 def _scores(workdir: Path, method: str, data: str) -> dict[str, Any]:
     """A run's scores beside its paper's, and its speed."""
     rows = (row for table in TABLES.values() for row in table.rows if row.split == "test")
-    published = {row.measure: row for row in rows if row.run.name == Run(method, data).name}
+    published = {
+        row.measure: row for row in rows if row.paper and row.run.name == Run(method, data).name
+    }
     results, config = _json(workdir / "results.json"), _json(workdir / "config.json")
     for score in results["scores"]:
         if row := published.get(f"{score['shots']}-shot"):
             paper, ci95 = float(row.paper), float(row.paper_ci95)
             score.update(paper=paper, paper_ci95=ci95, reached=score["accuracy"] >= paper - ci95)
     lines = [json.loads(line) for line in (workdir / "metrics.jsonl").read_text().splitlines()]
+    images = config["batch_size"] * VIEW_SETS[config["views"]].copies
+    stretches = [
+        (line["step"] - before["step"], line["images_per_second"])
+        for before, line in itertools.pairwise([{"step": 0}, *lines])
+    ]
     return {
         "scores": results["scores"],
         "data": results["data"],
         "steps": lines[-1]["step"],
+        "seconds_of_steps": round(sum(steps * images / speed for steps, speed in stretches), 1),
         "images_per_second": statistics.median(line["images_per_second"] for line in lines),
         "data_wait": statistics.mean(line["data_wait"] for line in lines),
     } | {key: config[key] for key in ("devices", "versions")}
@@ -127,7 +137,9 @@ def main() -> int:
     if args.list:
         print("\n".join(f"{task.name}: {' '.join(task.command[2:])}" for task in chosen))
         return 0
-    if not args.rehearse:
+    if args.rehearse:
+        os.environ.update(JAX_PLATFORMS="cpu", CUDA_VISIBLE_DEVICES="")
+    else:
         _check_gpu()
     for data in _DATA:  # Training would download what is missing.
         try:

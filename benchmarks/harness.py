@@ -37,6 +37,9 @@ def compare(sides: dict[str, Side], rounds: int) -> dict[str, Figures]:
     """Each side's `rate` a second (the median of `rates`), its warm-up and its peak memory."""
     with contextlib.ExitStack() as stack:
         workers = {name: stack.enter_context(_worker(side)) for name, side in sides.items()}
+        devices = [worker.submit(_device).result()["device"] for worker in workers.values()]
+        if len({"cpu" in device for device in devices}) > 1:
+            sys.exit(f"Only some sides run on the CPU: {'; '.join(devices)}.")
         warm_ups = {name: worker.submit(_warm_up).result() for name, worker in workers.items()}
         runs: dict[str, list[Figures]] = {name: [] for name in sides}
         for _ in range(rounds):

@@ -6,6 +6,7 @@ import math
 from pathlib import Path
 
 import jax
+import numpy as np
 from ml_collections import ConfigDict
 
 import fsl_jax
@@ -20,7 +21,7 @@ from fsl_jax.training.state import initial_state
 
 
 def step(config: ConfigDict, size: int, steps: int | None) -> Job:
-    """By default one call. Unlike the peer's, these steps load and augment their images."""
+    """By default one call. Unlike the peer's, these steps augment their images."""
     return _training(config, noise_split(config, size), steps)
 
 
@@ -30,14 +31,14 @@ def epoch(config: ConfigDict) -> Job:
 
 
 def evaluation(path: Path, episodes: int) -> Job:
-    """A round includes reading the images, and compiling the solver for its number of episodes."""
+    """A round includes reading the images. The first also compiles the solver for its episodes."""
     model = fsl_jax.load_model(path)
 
     def run() -> Figures:
         scores = fsl_jax.evaluate(model, episodes=episodes)["scores"]
         return {"count": 1} | {f"{row['shots']}-shot": row["accuracy"] for row in scores}
 
-    return Job(lambda: fsl_jax.evaluate(model, shots=1, episodes=1), run, _device)
+    return Job(lambda: fsl_jax.evaluate(model, shots=1, episodes=2), run, _device)
 
 
 def recipe_for(config: ConfigDict, split: Split) -> Recipe:
@@ -58,11 +59,14 @@ def _training(config: ConfigDict, split: Split, steps: int | None) -> Job:
     images = config.batch_size * recipe.views.copies
     with contextlib.redirect_stderr(io.StringIO()):  # The bar is not shown.
         progress = Progress("", 0, recipe.last_step, images)
-    loader = prefetched(calls(recipe, split, 0, (steps,)))
+    dataset = calls(recipe, split, 0, (steps,))
+    loader = prefetched(dataset)
 
     def warm_up() -> None:
-        one_step = calls(recipe, split, 0, (1,))[0][1]
-        jax.block_until_ready(call(initial_state(recipe), one_step))
+        nonlocal state
+        inputs = dataset[0][1]
+        one = jax.device_put(np.int32(1), inputs.count.sharding)
+        state, _ = jax.block_until_ready(call(state, inputs._replace(count=one)))
 
     def run() -> Figures:
         nonlocal state

@@ -18,8 +18,7 @@ DONE, FAILED, UNFINISHED = 0, 1, 3
 class Task(NamedTuple):
     name: str
     command: Sequence[str]
-    # Its figures, read after it ends. With none, it has succeeded if its status is 0.
-    read: Callable[[], dict[str, Any]] | None = None
+    read: Callable[[], dict[str, Any]] | None = None  # Its figures, once it has succeeded.
     minutes: float = 0  # What a task that cannot resume needs. 0 for one that can.
 
 
@@ -38,9 +37,9 @@ def run_piece(tasks: Sequence[Task], logs: Path, results: Path, minutes: float) 
     files.make_folder(results.parent)
     for number, task in enumerate(having(None, "unfinished") or having("failed")):
         left = deadline - time.monotonic()
-        if number and left < 60 * task.minutes:
-            continue
-        if number and left < minutes * 6:  # The last tenth would go on starting up.
+        # A task would spend the last tenth of a piece on starting up.
+        if number and left < 60 * max(task.minutes, minutes / 10):
+            print(f"{task.name}: left for the next piece", flush=True)
             break
         print(f"{task.name}: running", flush=True)
         start, log = time.monotonic(), logs / f"{task.name}.log"
@@ -76,6 +75,9 @@ def _outcome(task: Task, status: int | None, log: Path, *, hopeless: bool) -> di
     if status is None and not hopeless:
         return {"status": "unfinished"}
     if status == 0:
-        return {"status": "done", **(task.read() if task.read else {})}
+        try:
+            return {"status": "done", **(task.read() if task.read else {})}
+        except (OSError, ValueError, LookupError) as error:
+            return {"status": "failed", "reason": f"its figures cannot be read: {error!r}"}
     reason = "it needs more --minutes" if status is None else f"exit status {status}"
     return {"status": "failed", "reason": reason, "log": log.read_text(errors="replace")[-1500:]}

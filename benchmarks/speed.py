@@ -49,13 +49,16 @@ def step(args: argparse.Namespace) -> Outcome:
     ours, theirs = (100, 100) if on_gpu() else (None, 1)
     sides = {OURS: Side("benchmarks.ours:step", (config, args.size, args.steps or ours))}
     sides |= _peers(args, "step", config, args.size, args.steps or theirs)
-    return _training_outcome(args, compare(sides, args.rounds))
+    figures = compare(sides, args.rounds)
+    return figures, _training_targets(args.config, figures)
 
 
 def epoch(args: argparse.Namespace) -> Outcome:
     config = fsl_jax.load_config(args.config, args.overrides)
     sides = {OURS: Side("benchmarks.ours:epoch", (config,))} | _peers(args, "epoch", config)
-    return _training_outcome(args, compare(sides, args.rounds))
+    figures = compare(sides, args.rounds)
+    waiting = Target("share of waiting for data", figures[OURS]["data_wait"], 0.02, at_least=False)
+    return figures, [*_training_targets(args.config, figures), waiting]
 
 
 def evaluation(args: argparse.Namespace) -> Outcome:
@@ -102,14 +105,13 @@ def _peers(args: argparse.Namespace, job: str, *arguments: object) -> dict[str, 
     }
 
 
-def _training_outcome(args: argparse.Namespace, figures: dict[str, Figures]) -> Outcome:
+def _training_targets(spec: str, figures: dict[str, Figures]) -> list[Target]:
     goals = {
         (False, "ier:cifar_fs"): {"channels_last": 1.25},
         (False, "ier:cifar_fs,small"): {"channels_last": 1},
         (True, "ier:cifar_fs"): {"plain": 4, "tuned": 1},
     }
-    waiting = Target("share of waiting for data", figures[OURS]["data_wait"], 0.02, at_least=False)
-    return figures, [*_ratios(figures, goals.get((on_gpu(), args.config), {})), waiting]
+    return _ratios(figures, goals.get((on_gpu(), spec), {}))
 
 
 def _ratios(figures: dict[str, Figures], goals: dict[str, float]) -> list[Target]:
@@ -157,7 +159,10 @@ def main(argv: Sequence[str] | None = None) -> None:
             add("--model", type=Path, required=True, help="a ResNet-12; both sides get its weights")
             add("--episodes", type=int, default=600)
             add("--many", type=int, default=10_000, help="episodes, for our side alone")
-            add("--timed", type=int, default=3, help="episodes that the peer runs, to be scaled")
+            timed = 100 if on_gpu() else 3  # Enough to hide the wait for the first.
+            add(
+                "--timed", type=int, default=timed, help="episodes that the peer runs, to be scaled"
+            )
     overrides, arguments = take_overrides(list(sys.argv[1:] if argv is None else argv))
     args = parser.parse_args(arguments, argparse.Namespace(overrides=overrides))
     figures, targets = args.run(args)

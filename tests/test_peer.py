@@ -2,16 +2,20 @@
 
 import numpy as np
 import pytest
-from helpers import relative_error
+from helpers import noise_split, relative_error
 from oracle import inputs
 from test_oracle import EXPECTED, our_variables
 
 from fsl_jax import load_config
+from fsl_jax.data.loader import batches
+from fsl_jax.training.recipe import make_recipe
+from fsl_jax.training.state import initial_state
+from fsl_jax.training.step import make_step
 
 torch = pytest.importorskip("torch")
 
 
-@pytest.mark.parametrize("form", ["plain", "channels_last"])
+@pytest.mark.parametrize("form", ["plain", "channels_last", "tuned"])
 @pytest.mark.parametrize("method", ["ier", "ier_distill"])
 def test_the_peers_step_matches_the_oracle(method, form):
     from benchmarks.peer.forms import DEVICE, FORMS
@@ -25,7 +29,31 @@ def test_the_peers_step_matches_the_oracle(method, form):
         trainer.teacher.take(our_variables(1))
     views = torch.tensor(np.moveaxis(inputs.views(), -1, 2))
     indices = inputs.LABELS, inputs.BANK_INDEX, inputs.NEGATIVE_INDEX
-    for theirs, tolerance in zip(EXPECTED[method]["losses"], (1e-4, 1e-3), strict=False):
+    tolerances = (2e-2,) if form == "tuned" else (1e-4, 1e-3)
+    for theirs, tolerance in zip(EXPECTED[method]["losses"], tolerances, strict=False):
         with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
             loss = trainer.step(views, *(torch.tensor(x).long() for x in indices))
         assert relative_error(loss.item(), sum(theirs.values())) < tolerance
+
+
+def test_the_peers_osd_step_matches_ours_without_its_randomness():
+    from benchmarks.peer.forms import FORMS
+    from benchmarks.peer.training import Trainer
+
+    still = {"augment.padding": 0, "augment.jitter": 0, "augment.flip": False, "cutmix.share": 0}
+    tiny = {"model.widths": (4, 4, 4, 8), "model.drop_rate": 0, "batch_size": 8}
+    config = load_config("osd", still | tiny | {"teacher.decay": 0.7, "dtype": "float32"})
+    split = noise_split([10] * 4)
+    recipe, trainer = (
+        make_recipe(config, split),
+        Trainer(config, FORMS["plain"], classes=4, images=40),
+    )
+    state, step = initial_state(recipe), make_step(recipe)
+    trainer.student.take(state.variables)
+    trainer.teacher.take(state.teacher)
+    for batch in batches(split, batch_size=8, negatives=0, steps=4, seed=0):
+        state, metrics = step(state, batch)
+        views = np.moveaxis(np.array(recipe.preprocessing.normalise(batch.images)), -1, 1)[:, None]
+        loss = trainer.step(*map(torch.tensor, (views, batch.labels.astype(int), batch.rows)))
+        assert relative_error(loss.item(), metrics["loss"]) < 1e-3
+    assert metrics["kl_class"] > 0.01 * metrics["loss"]

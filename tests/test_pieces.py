@@ -50,6 +50,39 @@ def test_a_failure_holds_up_nothing_and_is_tried_again(piece, tmp_path):
     assert piece(*tasks)[0] == DONE
 
 
+def test_figures_that_cannot_be_read_fail_only_their_task(piece):
+    status, records = piece(task("bad", read=lambda: float("")), task("good"))
+    assert (status, records["good"]["status"]) == (FAILED, "done")
+    assert "ValueError" in records["bad"]["reason"]
+
+
+@pytest.mark.parametrize(
+    ("name", "papers", "reached", "copies"),
+    [
+        ("ier_cifar_fs", [76.83, 89.26], [True, False], 16),
+        ("ier_distill_cifar_fs", [77.87, 89.74], [False, False], 16),
+        ("osd_cifar_fs", [76.18, 87.1], [True, True], 1),
+        ("rfs_fc100", [42.6, 59.1], [True, True], 1),
+        ("ier_osd_cifar_fs", [None, None], [None, None], 16),
+    ],
+)
+def test_a_run_is_set_beside_its_papers_figures(tmp_path, name, papers, reached, copies):
+    scores = [{"shots": 1, "accuracy": 76.1}, {"shots": 5, "accuracy": 88.6}]
+    views = "m16" if copies == 16 else "standard"
+    lines = [{"step": s, "images_per_second": v, "data_wait": 0} for s, v in ((10, 20), (14, 40))]
+    (tmp_path / name).mkdir()
+    for file, content in {
+        "results.json": [{"scores": scores, "data": {}}],
+        "config.json": [{"batch_size": 2, "views": views, "devices": {}, "versions": {}}],
+        "metrics.jsonl": lines,
+    }.items():
+        (tmp_path / name / file).write_text("\n".join(map(json.dumps, content)))
+    (figures,) = (each.read() for each in gpu.tasks(tmp_path, rehearse=False) if each.name == name)
+    assert [score.get("paper") for score in figures["scores"]] == papers
+    assert [score.get("reached") for score in figures["scores"]] == reached
+    assert figures["seconds_of_steps"] == pytest.approx(1.2 * copies)
+
+
 def test_a_task_that_cannot_resume_waits_for_a_whole_piece_and_gets_only_one(piece):
     tasks = task("short"), task("long", "time.sleep(99)", minutes=2)
     status, records = piece(*tasks)

@@ -1,5 +1,6 @@
 """The peer's side of each benchmark."""
 
+import itertools
 from pathlib import Path
 
 import numpy as np
@@ -63,7 +64,11 @@ def evaluation(form: str, path: Path, episodes: int, timed: int) -> Job:
         one, five = np.reshape([accuracy(network, FORMS[form], *task) for task in tasks], (-1, 2)).T
         return {"count": timed / episodes, "1-shot": one.mean(), "5-shot": five.mean()}
 
-    return Job(lambda: accuracy(network, FORMS[form], *next(iter(tasks))), run, _device)
+    def warm_up() -> None:
+        for task in itertools.islice(tasks, 2):
+            accuracy(network, FORMS[form], *task)
+
+    return Job(warm_up, run, _device)
 
 
 def _device() -> tuple[str, int | None]:

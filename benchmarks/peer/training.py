@@ -25,6 +25,7 @@ class Trainer:
         self.student, self.teacher = network(), None
         if config.teacher.kind != "none":
             self.teacher = network().requires_grad_(False).train(config.teacher.kind == "ema")
+            self.averaged = _floats(self.teacher), _floats(self.student)
         self.temperature = config.teacher.temperature
         self.bank = F.normalize(torch.randn(images, 64, device=DEVICE))
         sgd = config.optimizer
@@ -58,7 +59,7 @@ class Trainer:
                 self.bank[rows] = 0.99 * self.bank[rows] + 0.01 * outputs["invariant"][::copies]
             if self.config.teacher.kind == "ema":
                 share = 1 - self.config.teacher.decay
-                torch._foreach_lerp_(_floats(self.teacher), _floats(self.student), share)
+                torch._foreach_lerp_(*self.averaged, share)
         return loss.detach()
 
     def _objective(

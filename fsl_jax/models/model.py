@@ -79,9 +79,11 @@ class Model:
 def batch_rows(rows: np.ndarray, side: int) -> Iterator[np.ndarray]:
     """Cuts `rows` into equal batches, so that one compilation serves all; the last is padded.
 
-    Of images `side` px wide, a device gets about a million pixels.
+    Of images `side` px wide, a device gets about a million pixels, unless there are only a few.
     """
-    size = min(max(2**20 // (_PIECE * side**2), 1), 16) * _PIECE * jax.local_device_count()
+    size = _PIECE * jax.local_device_count()
+    if len(rows) > size:
+        size *= min(max(2**20 // (_PIECE * side**2), 1), 16)
     for start in range(0, len(rows), size):
         yield np.resize(rows[start : start + size], size)
 
@@ -94,9 +96,14 @@ def _features(
         outputs: Any = network.apply(variables, preprocessing.normalise(pixels))
         return outputs["features"]
 
+    def embed_pieces(pixels: Array) -> Array:
+        # Pieces reuse each other's memory, which stays in the cache.
+        pieces = pixels.reshape(-1, _PIECE, *pixels.shape[1:])
+        return jax.lax.map(embed, pieces).reshape(len(pixels), -1)
+
     if jax.default_backend() != "cpu":
         return embed(pixels)
-    # Pieces reuse each other's memory, which stays in the cache: 1.4 times as fast.
-    return jax.lax.map(embed, pixels.reshape(-1, _PIECE, *pixels.shape[1:])).reshape(
-        len(pixels), -1
+    split = devices.split()
+    return jax.shard_map(embed_pieces, mesh=split.mesh, in_specs=split.spec, out_specs=split.spec)(
+        pixels
     )
