@@ -48,9 +48,9 @@ def warp(image: Array, label: Array) -> Array:
     size = len(image)
     matrix = jnp.asarray(_sources())[label, :, :, None, None]
     middle = (size - 1) / 2
-    y, x = np.mgrid[:size, :size] - middle
+    row, column = np.mgrid[:size, :size] - middle
     # Sums, because accelerators would round a matrix product's coordinates to bfloat16.
-    x, y = matrix[:, 0] * x + matrix[:, 1] * y + matrix[:, 2] * size + middle
+    x, y = matrix[:, 0] * column + matrix[:, 1] * row + matrix[:, 2] * size + middle
     return jax.vmap(lambda plane: map_coordinates(plane, (y, x), order=1), 2, 2)(image)
 
 
