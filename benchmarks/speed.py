@@ -156,7 +156,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             add("--size", type=int, default=32, help="the images' side")
             add("--steps", type=int, help="in a round")
         if run is evaluation:
-            add("--model", type=Path, required=True, help="a ResNet-12; both sides get its weights")
+            add("--model", type=Path, required=True, help="the workdir of a ResNet-12, for both")
             add("--episodes", type=int, default=600)
             add("--many", type=int, default=10_000, help="episodes, for our side alone")
             timed = 100 if on_gpu() else 3  # Enough to hide the wait for the first.

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from flax.traverse_util import flatten_dict
 from helpers import noise_split, relative_error
 from oracle import inputs
 from test_oracle import EXPECTED, our_variables
@@ -24,9 +25,9 @@ def test_the_peers_step_matches_the_oracle(method, form):
     config = load_config(method, {"model.drop_rate": 0})
     trainer = Trainer(config, FORMS[form], classes=64, images=inputs.BANK_ROWS)
     trainer.bank = torch.tensor(inputs.bank(), device=DEVICE)
-    trainer.student.take(our_variables(0))
+    trainer.student.take(flatten_dict(our_variables(0), sep="/"))
     if trainer.teacher:
-        trainer.teacher.take(our_variables(1))
+        trainer.teacher.take(flatten_dict(our_variables(1), sep="/"))
     views = torch.tensor(np.moveaxis(inputs.views(), -1, 2))
     indices = inputs.LABELS, inputs.BANK_INDEX, inputs.NEGATIVE_INDEX
     tolerances = (2e-2,) if form == "tuned" else (1e-4, 1e-3)
@@ -49,8 +50,8 @@ def test_the_peers_osd_step_matches_ours_without_its_randomness():
         Trainer(config, FORMS["plain"], classes=4, images=40),
     )
     state, step = initial_state(recipe), make_step(recipe)
-    trainer.student.take(state.variables)
-    trainer.teacher.take(state.teacher)
+    trainer.student.take(flatten_dict(state.variables, sep="/"))
+    trainer.teacher.take(flatten_dict(state.teacher, sep="/"))
     for batch in batches(split, batch_size=8, negatives=0, steps=4, seed=0):
         state, metrics = step(state, batch)
         views = np.moveaxis(np.array(recipe.preprocessing.normalise(batch.images)), -1, 1)[:, None]

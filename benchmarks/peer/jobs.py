@@ -1,13 +1,14 @@
 """The peer's side of each benchmark."""
 
 import itertools
+import json
 from pathlib import Path
 
 import numpy as np
+import safetensors.numpy
 import torch
 from ml_collections import ConfigDict
 
-import fsl_jax
 from benchmarks.data import base_split
 from benchmarks.harness import Figures, Job
 from benchmarks.peer.data import Augmenter, Views, loader
@@ -49,15 +50,16 @@ def epoch(form: str, config: ConfigDict) -> Job:
     return Job(lambda: trainer.step(*next(iter(batches))).item(), run, _device)
 
 
-def evaluation(form: str, path: Path, episodes: int, timed: int) -> Job:
+def evaluation(form: str, workdir: Path, episodes: int, timed: int) -> Job:
     """A round is `timed` episodes at 1 and 5 shots, and counts as that share of `episodes`."""
-    model = fsl_jax.load_model(path)
-    network = Network(model.network.architecture.widths, len(model.classes), ier=False)
-    network.take(model.variables)
+    # Not by `load_model`: a process that has started JAX cannot safely fork loader workers.
+    model = json.loads((workdir / "model" / "model.json").read_text())
+    network = Network(model["architecture"]["widths"], len(model["classes"]), ier=False)
+    network.take(safetensors.numpy.load_file(workdir / "model" / "weights.safetensors"))
     network = FORMS[form].place(network).eval()
-    padding = model.origin["support"]["augment"]["padding"]
-    augmenter = Augmenter(model.preprocessing.mean, model.preprocessing.std, padding)
-    split = open_data(model.origin["data"]["name"], None).split("test")
+    origin, pixels = model["origin"], model["preprocessing"]
+    augmenter = Augmenter(pixels["mean"], pixels["std"], origin["support"]["augment"]["padding"])
+    split = open_data(origin["data"]["name"], None).split("test")
     tasks = loader(Episodes(split, augmenter, shots=[1, 5] * timed), batch_size=None)
 
     def run() -> Figures:

@@ -1,7 +1,7 @@
 """ResNet-12 and its heads, with our names for the layers so that it can take our weights."""
 
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any
 
@@ -79,22 +79,16 @@ class Network(nn.Module):
             outputs["invariant"] = self.invariance_head(features)
         return {name: value.float() for name, value in outputs.items()}
 
-    def take(self, variables: Mapping[str, Any]) -> None:
-        """Copies in fsl_jax's variables, which must have every layer that this has."""
-        theirs = dict(pair for tree in variables.values() for pair in _renamed(tree))
-        for name, tensor in self.state_dict().items():
-            if not name.endswith("num_batches_tracked"):
-                tensor.copy_(torch.tensor(theirs[name]))
+    def take(self, weights: Mapping[str, Any]) -> None:
+        """Copies in fsl_jax's, named as in an exported model. They must cover every layer here."""
+        tensors = {}
+        for name, value in weights.items():
+            _, *layers, leaf = name.split("/")
+            array = np.asarray(value)
+            array = array.transpose(3, 2, 0, 1) if array.ndim == 4 else array.T
+            tensors[".".join([*layers, _LEAVES.get(leaf, leaf)])] = torch.tensor(array)
+        missing, _ = self.load_state_dict(tensors, strict=False)
+        assert not missing, missing
 
 
 _LEAVES = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "var": "running_var"}
-
-
-def _renamed(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, np.ndarray]]:
-    for name, value in tree.items():
-        if isinstance(value, Mapping):
-            yield from _renamed(value, f"{prefix}{name}.")
-        else:
-            array = np.asarray(value)
-            array = array.transpose(3, 2, 0, 1) if array.ndim == 4 else array.T
-            yield prefix + _LEAVES.get(name, name), array
