@@ -85,7 +85,7 @@ def check(spec: str, h100: list[jax.Device]) -> bool:
     resident = inputs[1].resident.shape  # Only a batch of it is read.
     traffic = sum(a.bytes for k in kernels for a in k.writes + k.reads if a.shape != resident)
     loops = sum(kernel.operation == "while" for kernel in kernels)
-    images = config.batch_size * recipe.views.copies
+    images = recipe.images_per_step
     maps = (a for k in kernels for a in k.writes if len(a.shape) == 4 and a.shape[0] == images)
     # A side of 3 is a filter's or the pixels'.
     wide = sum(a.bytes for a in maps if a.dtype == "f32" and 3 not in a.shape)

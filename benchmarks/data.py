@@ -12,8 +12,12 @@ def base_split(config: ConfigDict) -> Split:
     return open_data(config.data.name, None).split("train").first(config.data.images_per_class)
 
 
+def noise_counts(config: ConfigDict) -> np.ndarray:
+    """The images of each class: as many of both as CIFAR-FS and miniImageNet have."""
+    return np.full(64, config.data.images_per_class or 600)
+
+
 def noise_split(config: ConfigDict, size: int) -> Split:
-    """Noise, in as many classes and images as CIFAR-FS and miniImageNet have."""
-    counts = np.full(64, config.data.images_per_class or 600)
+    counts = noise_counts(config)
     images = np.random.default_rng(0).integers(0, 256, (counts.sum(), size, size, 3), np.uint8)
     return Split("train", images, tuple(map(str, range(len(counts)))), counts)

@@ -56,7 +56,7 @@ def _training(config: ConfigDict, split: Split, steps: int | None) -> Job:
     recipe = recipe_for(config, split)
     steps = steps or steps_per_call(recipe)
     state, call = initial_state(recipe), make_call(recipe)
-    images = config.batch_size * recipe.views.copies
+    images = recipe.images_per_step
     with contextlib.redirect_stderr(io.StringIO()):  # The bar is not shown.
         progress = Progress("", 0, recipe.last_step, images)
     dataset = calls(recipe, split, 0, (steps,))
@@ -70,7 +70,7 @@ def _training(config: ConfigDict, split: Split, steps: int | None) -> Job:
 
     def run() -> Figures:
         nonlocal state
-        progress.restart({"loss": 0, "images_per_second": 0})
+        progress.restart()
         for reached, inputs in progress.timed(loader):
             state, metrics = call(state, inputs)
             progress.add(reached, metrics)

@@ -127,14 +127,15 @@ def test_score_matches_a_plain_loop_over_episodes(patterns):
         assert row["accuracy"] == pytest.approx(100 * np.mean(accuracies), abs=0.06)
 
 
-def test_each_image_is_embedded_once_and_only_support_is_augmented(patterns):
+def test_each_image_is_embedded_once_and_only_support_is_augmented(patterns, monkeypatch):
+    monkeypatch.setattr("fsl_jax.models.model._PIECE", 16)  # Batches of 256 need no padding.
     model = PixelModel()
     score(model, patterns, dataclasses.replace(PROTOCOL, episodes=500))
     support, query = model.calls
     plain = patterns.images.reshape(256, -1)
     np.testing.assert_array_equal(query[:256], plain)
-    assert (len(query), len(support)) == (1024, 2048)  # 256 and 5 × 256, in batches of 1,024.
-    assert (support[:1280] != plain.repeat(5, axis=0)).any(axis=1).mean() > 0.9
+    assert len(query) + len(support) == 256 * 6
+    assert (support != plain.repeat(5, axis=0)).any(axis=1).mean() > 0.9
 
 
 def test_a_score_does_not_depend_on_the_other_shots_asked_for(patterns):

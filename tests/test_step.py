@@ -23,8 +23,8 @@ TINY = {
 }
 
 
-def set_up(overrides):
-    recipe = make_recipe(load_config("ier:cifar_fs", TINY | overrides), SPLIT)
+def set_up(overrides, method="ier"):
+    recipe = make_recipe(load_config(f"{method}:cifar_fs", TINY | overrides), SPLIT)
     return recipe, batches(SPLIT, batch_size=8, negatives=16, steps=3, seed=recipe.config.seed)
 
 
@@ -94,9 +94,8 @@ def test_a_loss_that_is_off_has_no_term_head_or_bank(equivariance, invariance):
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_on_accelerators_the_step_is_bfloat16_with_no_loop_and_no_large_sort_or_draw(platform):
-    overrides = {"dtype": "bfloat16", "cutmix.share": 0.5}
-    recipe = make_recipe(load_config("ier_osd", TINY | overrides), SPLIT)
-    traced = make_step(recipe).trace(abstract_state(recipe), set_up({})[1][0])
+    recipe, loader = set_up({"dtype": "bfloat16", "cutmix.share": 0.5}, "ier_osd")
+    traced = make_step(recipe).trace(abstract_state(recipe), loader[0])
     text = traced.lower(lowering_platforms=(platform,)).as_text()
     convolutions = [line for line in text.splitlines() if "stablehlo.convolution" in line]
     assert len(convolutions) == 4 * 16 - 2  # With the teacher's. The image needs no gradient.

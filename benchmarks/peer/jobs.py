@@ -9,7 +9,7 @@ import safetensors.numpy
 import torch
 from ml_collections import ConfigDict
 
-from benchmarks.data import base_split
+from benchmarks.data import base_split, noise_counts
 from benchmarks.harness import Figures, Job
 from benchmarks.peer.data import Augmenter, Views, loader
 from benchmarks.peer.evaluation import Episodes, accuracy
@@ -21,14 +21,14 @@ from fsl_jax.data.benchmarks import open_data
 
 def step(form: str, config: ConfigDict, size: int, steps: int) -> Job:
     """The views are ready-made and on the device, so these steps pay nothing for data."""
-    images = 64 * (config.data.images_per_class or 600)
-    trainer = Trainer(config, FORMS[form], classes=64, images=images)
+    counts = noise_counts(config)
+    trainer = Trainer(config, FORMS[form], classes=len(counts), images=int(counts.sum()))
     shape = config.batch_size, 16 if trainer.ier else 1
     views = trainer.form.images(torch.randn(*shape, 3, size, size)).unflatten(0, shape)
     rows = torch.arange(config.batch_size, device=DEVICE)
 
     def run(steps: int = steps) -> Figures:
-        losses = [trainer.step(views, rows % 64, rows) for _ in range(steps)]
+        losses = [trainer.step(views, rows % len(counts), rows) for _ in range(steps)]
         assert losses[-1].isfinite()
         return {"count": steps * shape[0] * shape[1]}
 

@@ -54,12 +54,11 @@ def make_call(recipe: Recipe) -> jax.stages.Wrapped:
 
 def steps_per_call(recipe: Recipe) -> int:
     """Unless the config says, fewer the heavier a step is: a call cannot be watched or stopped."""
-    config = recipe.config
     parameters = sum(leaf.size for leaf in jax.tree.leaves(abstract_state(recipe).params))
-    pixels = config.batch_size * recipe.views.copies * recipe.preprocessing.image_size**2
+    pixels = recipe.images_per_step * recipe.preprocessing.image_size**2
     # In parameters × pixels. IER at 32 px gets 5 steps on a CPU, and 25 elsewhere.
     work, most = (8e13, 10) if jax.default_backend() == "cpu" else (3.8e14, 50)
-    return config.steps_per_call or int(np.clip(work / (parameters * pixels), 1, most))
+    return recipe.config.steps_per_call or int(np.clip(work / (parameters * pixels), 1, most))
 
 
 def calls(

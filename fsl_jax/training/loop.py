@@ -36,7 +36,7 @@ def fit(
         loader = stack.enter_context(contextlib.closing(prefetched(dataset)))
         # Compiled here, so that no speed or time left includes it.
         call = make_call(recipe).lower(state, dataset[0][1]).compile()
-        progress = Progress(title, first, last, config.batch_size * recipe.views.copies)
+        progress = Progress(title, first, last, recipe.images_per_step)
         stack.enter_context(progress.bar)
 
         for step, inputs in progress.timed(loader):
@@ -52,7 +52,8 @@ def fit(
                 if validate and validates:
                     line |= validate(state)
                 log.write(step, line)
-                progress.restart(line)
+                progress.show(line)
+                progress.restart()
             # After the log, so that a resumed run finds every line up to its checkpoint.
             if _is_due(step, config.checkpoint_every, last):
                 save(checkpoints, state)

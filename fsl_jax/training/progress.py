@@ -46,12 +46,15 @@ class Progress:
         seconds = time.perf_counter() - self._since
         return line | {"images_per_second": images / seconds, "data_wait": self._starved / seconds}
 
-    def restart(self, line: dict[str, float]) -> None:
-        """Shows a logged line, and starts timing the next."""
+    def show(self, line: dict[str, float]) -> None:
+        """Puts a logged line beside the bar."""
         self._shown["loss"] = f"{line['loss']:.2f}"
         self._shown["images/s"] = f"{line['images_per_second']:.0f}"
         self._shown |= {key: f"{line[key]:.1f}" for key in line if key.startswith("val_")}
         self.bar.set_postfix(self._shown)
+
+    def restart(self) -> None:
+        """Starts timing the next line."""
         self._since_step, self._since, self._starved = self._step, time.perf_counter(), 0.0
 
     def _finish(self) -> Metrics:

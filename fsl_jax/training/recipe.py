@@ -36,6 +36,11 @@ class Recipe:
     last_step: int
 
     @property
+    def images_per_step(self) -> int:
+        """Copies count."""
+        return self.config.batch_size * self.views.copies
+
+    @property
     def seed(self) -> int:
         """A student has its own, or it would start from its teacher's first weights and batches."""
         return (self.config.seed + 1_000_003 * self.generation) % 2**31
