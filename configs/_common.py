@@ -1,6 +1,10 @@
 """The settings that RFS introduced and the other methods keep. docs/configs.md explains each."""
 
+import copy
+import functools
 import os
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 from ml_collections.config_dict import FieldReference, placeholder
@@ -20,6 +24,12 @@ _DATA = {
     "glyphs": ((0.5,) * 3, (0.25,) * 3, 16),
 }
 _OWN = (*_IMAGENET, 84)  # A folder, or tfds:NAME.
+_WIDTHS = {
+    "resnet12": (64, 160, 320, 640),
+    "resnet18": (64, 128, 256, 512),
+    "resnet50": (256, 512, 1024, 2048),
+    "wrn28": (16, 160, 320, 640),
+}
 
 Schedule = tuple[int, tuple[int, ...]]  # Epochs, and those after which the rate falls.
 _SCHEDULES: dict[str, Schedule] = {
@@ -40,9 +50,38 @@ def data_name(argument: str) -> str:
     raise no_such_data(words[0], _DATA)
 
 
-def _padding(size: FieldReference) -> FieldReference:
-    """A tenth of the side, but the papers' 4 px at 32. It follows the size until it is set."""
-    return size // 10 + 1 // (1 + abs(size - 32))
+class _Rule(NamedTuple):
+    """An operation of a `FieldReference`."""
+
+    fn: Callable[..., Any]
+    args: list[FieldReference]
+
+
+def _following(source: FieldReference, rule: Callable[[Any], Any], kind: type) -> FieldReference:
+    """A value that is `rule(source)`, whatever `source` becomes, until it is set itself."""
+    return FieldReference(kind(), op=_Rule(functools.partial(_apply, rule), [source]))
+
+
+def _apply(rule: Callable[[Any], Any], _: Any, value: Any) -> Any:
+    return rule(value)
+
+
+def _padding(size: int) -> int:
+    return 4 if size == 32 else size // 10
+
+
+def _widths(backbone: str) -> tuple[int, ...]:
+    return _WIDTHS.get(backbone, _WIDTHS["resnet12"])  # An unknown name is refused later.
+
+
+def _divided(divisor: int, widths: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(width // divisor for width in widths)
+
+
+def narrow(c: ConfigDict, divisor: int) -> None:
+    """Divides the widths, which still follow the backbone if they did."""
+    before = copy.copy(c.model.get_ref("widths"))
+    c.model.widths = _following(before, functools.partial(_divided, divisor), tuple)
 
 
 def base(argument: str, schedule: Schedule) -> ConfigDict:
@@ -73,13 +112,15 @@ def base(argument: str, schedule: Schedule) -> ConfigDict:
         "mean": mean,
         "std": std,
     }
-    padding = 4 if data == "glyphs" else _padding(c.data.get_ref("image_size"))
+    padding = 4 if data == "glyphs" else _following(c.data.get_ref("image_size"), _padding, int)
     c.augment = {"padding": padding, "jitter": 0.4, "flip": True}
     c.views = "standard"
+    c.sampling = {"copies": placeholder(int), "transformed_share": 0.5}
     c.cutmix = {"share": 0.0, "alpha": 0.2}
+    backbone = FieldReference("resnet12")
     c.model = {
-        "backbone": "resnet12",
-        "widths": (64, 160, 320, 640),
+        "backbone": backbone,
+        "widths": _following(backbone, _widths, tuple),
         "drop_rate": 0.1,
         "dropblock_ramp_steps": 40_000,
         "head_layers": 2,
@@ -104,10 +145,15 @@ def base(argument: str, schedule: Schedule) -> ConfigDict:
         "scored": True,
     }
     c.optimizer = {
+        "name": "sgd",
         "learning_rate": 0.05,
         "momentum": 0.9,
+        "nesterov": False,
         "weight_decay": 5e-4,
+        "adamw_factor": 0.15,
         "schedule": "steps",
+        "warmup_share": 0.0,
+        "decay_share": 0.7,
         "decay_epochs": decay_epochs,
         "decay_factor": 0.1,
         "cosine_floor": 1e-3,
@@ -135,12 +181,17 @@ def base(argument: str, schedule: Schedule) -> ConfigDict:
     return c
 
 
+def _set_backbone(c: ConfigDict, name: str, drop_rate: float) -> None:
+    c.model.update(backbone=name, drop_rate=drop_rate)
+    c.model.widths = _following(c.model.get_ref("backbone"), _widths, tuple)
+
+
 def resnet18(c: ConfigDict) -> None:
-    c.model.update(backbone="resnet18", widths=(64, 128, 256, 512), drop_rate=0.0)
+    _set_backbone(c, "resnet18", drop_rate=0.0)
 
 
 def wrn28(c: ConfigDict) -> None:
-    c.model.update(backbone="wrn28", widths=(16, 160, 320, 640), drop_rate=0.3)
+    _set_backbone(c, "wrn28", drop_rate=0.3)
 
 
 def logits_only(c: ConfigDict) -> None:
@@ -154,7 +205,7 @@ def small(c: ConfigDict) -> None:
     # The methods that are compared on ResNet-12 share one schedule.
     c.optimizer.decay_epochs = (8,) if c.model.backbone == "resnet12" else squeezed
     c.epochs = 10
-    c.model.widths = tuple(width // 4 for width in c.model.widths)
+    narrow(c, 4)
     c.data.images_per_class = 100
     c.invariance.negatives = 1024
     c.checkpoint_every = 100

@@ -1,3 +1,4 @@
+import copy
 from pathlib import Path
 
 import numpy as np
@@ -122,3 +123,20 @@ def test_max_steps_ends_early_on_the_same_schedule():
     recipe = make_recipe(load_config("ier:cifar_fs,small", {"max_steps": 20}), SPLIT)
     assert recipe.last_step == 20
     assert recipe.schedule(19) == pytest.approx(0.05)
+
+
+@pytest.mark.parametrize(
+    ("spec", "widths"),
+    [
+        ("rfs:cifar_fs", (256, 512, 1024, 2048)),
+        ("rfs:meta_dataset", (256, 512, 1024, 2048)),
+        ("rfs:cifar_fs,small", (64, 128, 256, 512)),
+    ],
+)
+def test_a_backbone_brings_its_own_widths_unless_some_are_given(spec, widths):
+    assert load_config(spec, {"model.backbone": "resnet50"}).model.widths == widths
+    config = copy.deepcopy(load_config(spec))
+    config.model.backbone = "resnet50"
+    assert config.model.widths == widths
+    given = {"model.widths": (4, 4, 4, 4), "model.backbone": "resnet50"}
+    assert load_config(spec, given).model.widths == (4, 4, 4, 4)

@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 from fsl_jax.config import load_config
 from fsl_jax.data.benchmarks import SIZES
 from fsl_jax.training.recipe import count_steps
-from fsl_jax.views.sets import VIEW_SETS
+from fsl_jax.views.sets import view_set
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Job:
         most = config.data.images_per_class
         parts = sizes.values() if config.data.train_on_val else [sizes["train"]]
         images = sum(min(count, classes * most) if most else count for classes, count in parts)
-        return count_steps(config, images), config.batch_size * VIEW_SETS[config.views].copies
+        return count_steps(config, images), config.batch_size * view_set(config).copies
 
     @property
     def _spec(self) -> str:

@@ -9,8 +9,9 @@ from fsl_jax.errors import InputError, choose, some
 from fsl_jax.models.model import Model
 from fsl_jax.models.network import BACKBONES, Architecture
 from fsl_jax.objectives.terms import TEACHER_TERMS, TERMS
+from fsl_jax.training.optimizers import OPTIMIZERS
 from fsl_jax.training.schedules import SCHEDULES
-from fsl_jax.views.sets import VIEW_SETS
+from fsl_jax.views.sets import view_set
 from fsl_jax.views.transforms import TransformSet
 
 # The terms that distil a head: the term that trains that head, and the field that sizes it.
@@ -26,9 +27,10 @@ def check_config(config: ConfigDict) -> None:
     devices.compute_dtype(config.dtype)
     choose("backbone", config.model.backbone, BACKBONES)
     choose("schedule", config.optimizer.schedule, SCHEDULES)
+    choose("optimiser", config.optimizer.name, OPTIMIZERS)
     for term in config.loss:
         choose("loss term", term, TERMS)
-    if choose("view set", config.views, VIEW_SETS).labels < 2 and config.loss.equivariance:
+    if view_set(config).labels < 2 and config.loss.equivariance:
         raise InputError(
             f"the equivariance loss needs transformations to tell apart, but the view set "
             f"'{config.views}' has none. Set config.views=m16, or config.loss.equivariance=0."
@@ -46,11 +48,12 @@ def check_config(config: ConfigDict) -> None:
 
 
 def _check_cutmix(config: ConfigDict) -> None:
-    views = VIEW_SETS[config.views]
+    views = view_set(config)
     if config.cutmix.share and config.loss.equivariance and not isinstance(views, TransformSet):
         raise InputError(
-            f"the view set '{config.views}' draws a label for each image, which CutMix would "
-            "make wrong. Set config.cutmix.share=0."
+            f"the {'sample of the ' if config.sampling.copies else ''}view set '{config.views}' "
+            "draws a label for each image, which CutMix would make wrong. "
+            "Set config.cutmix.share=0."
         )
     if config.cutmix.share and config.loss.invariance and views.copies == 1:
         raise InputError(

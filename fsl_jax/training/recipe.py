@@ -1,6 +1,8 @@
 """A config resolved against its data: the pieces that the step is made of."""
 
 import dataclasses
+from collections.abc import Mapping
+from typing import Any
 
 import optax
 from ml_collections import ConfigDict
@@ -12,10 +14,11 @@ from fsl_jax.models.model import Model, Preprocessing
 from fsl_jax.models.network import Architecture, Network
 from fsl_jax.objectives.teachers import EmaTeacher, FrozenTeacher, Teacher
 from fsl_jax.training.checks import check_teacher
-from fsl_jax.training.schedules import SCHEDULES, LossWeights, loss_weights
+from fsl_jax.training.optimizers import OPTIMIZERS
+from fsl_jax.training.schedules import LossWeights, learning_rate, loss_weights
 from fsl_jax.views.augment import Augment
 from fsl_jax.views.cutmix import CutMix
-from fsl_jax.views.sets import VIEW_SETS, ViewSet
+from fsl_jax.views.sets import ViewSet, view_set
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -60,7 +63,7 @@ def make_recipe(
         )
     if config.augment.padding >= size:
         raise InputError(f"config.augment.padding must be less than the images' {size} px.")
-    views, augment = VIEW_SETS[config.views], Augment(**config.augment)
+    views, augment = view_set(config), Augment(**config.augment)
     architecture = Architecture(
         **config.model,
         classes=len(split.classes),
@@ -76,8 +79,7 @@ def make_recipe(
     elif config.teacher.kind == "ema":
         teacher = EmaTeacher(network, preprocessing, config.teacher.decay)
     steps_per_epoch = images // config.batch_size
-    sgd = config.optimizer
-    schedule = SCHEDULES[sgd.schedule](config, steps_per_epoch)
+    schedule = learning_rate(config, steps_per_epoch)
     return Recipe(
         config=config,
         network=network,
@@ -91,17 +93,14 @@ def make_recipe(
         generation=frozen.origin["generation"] + 1 if frozen else 0,
         loss_weights=loss_weights(config, steps_per_epoch),
         schedule=schedule,
-        # PyTorch's SGD: decay joins the gradient, before momentum, for every parameter.
-        optimizer=optax.chain(
-            optax.add_decayed_weights(sgd.weight_decay), optax.sgd(schedule, sgd.momentum)
-        ),
+        optimizer=OPTIMIZERS[config.optimizer.name](config.optimizer, schedule),
         bank_rows=images if contrasts else 0,
         steps_per_epoch=steps_per_epoch,
         last_step=count_steps(config, images),
     )
 
 
-def count_steps(config: ConfigDict, images: int) -> int:
+def count_steps(config: ConfigDict | Mapping[str, Any], images: int) -> int:
     """The steps of one stage on so many training images."""
-    steps = config.epochs * (images // config.batch_size)
-    return steps if config.max_steps is None else min(steps, config.max_steps)
+    steps = config["epochs"] * (images // config["batch_size"])
+    return steps if config["max_steps"] is None else min(steps, config["max_steps"])

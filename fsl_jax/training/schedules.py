@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import jax.numpy as jnp
 import optax
 from jax import Array
 from ml_collections import ConfigDict
@@ -20,7 +21,22 @@ def _cosine(config: ConfigDict, steps_per_epoch: int) -> optax.Schedule:
     return optax.cosine_decay_schedule(sgd.learning_rate, steps, alpha=sgd.cosine_floor)
 
 
-SCHEDULES = {"steps": _steps, "cosine": _cosine}
+def _linear(config: ConfigDict, steps_per_epoch: int) -> optax.Schedule:
+    settings, steps = config.optimizer, config.epochs * steps_per_epoch
+    falling = max(round(settings.decay_share * steps), 1)
+    return optax.linear_schedule(settings.learning_rate, 0, falling, steps - falling)
+
+
+SCHEDULES = {"steps": _steps, "cosine": _cosine, "linear": _linear}
+
+
+def learning_rate(config: ConfigDict, steps_per_epoch: int) -> optax.Schedule:
+    """The rate after so many steps: the named schedule, times a factor that rises in warm-up."""
+    schedule = SCHEDULES[config.optimizer.schedule](config, steps_per_epoch)
+    warmup = round(config.optimizer.warmup_share * config.epochs * steps_per_epoch)
+    if not warmup:
+        return schedule
+    return lambda step: schedule(step) * jnp.minimum((step + 1) / warmup, 1)
 
 
 def loss_weights(config: ConfigDict, steps_per_epoch: int) -> LossWeights:

@@ -3,10 +3,13 @@
 from typing import Protocol
 
 from jax import Array
+from ml_collections import ConfigDict
 
+from fsl_jax.errors import InputError, choose
 from fsl_jax.views import pretext
 from fsl_jax.views.affine import AffineSet
 from fsl_jax.views.augment import Augment
+from fsl_jax.views.sampled import SampledSet
 from fsl_jax.views.transforms import (
     TALL,
     WHOLE,
@@ -54,3 +57,20 @@ VIEW_SETS: dict[str, ViewSet] = {
     "context": pretext.PretextSet(pretext.context, labels=8),
     "jigsaw": pretext.PretextSet(pretext.jigsaw, labels=pretext.JIGSAW_PERMUTATIONS),
 }
+
+
+def view_set(config: ConfigDict) -> ViewSet:
+    """The set that `config.views` names, or the sample of it that `config.sampling` asks for."""
+    views, copies = choose("view set", config.views, VIEW_SETS), config.sampling.copies
+    if copies is None or copies == views.copies:
+        return views
+    if not isinstance(views, TransformSet | AffineSet):
+        raise InputError(
+            f"the view set '{config.views}' draws its own copies. Set config.sampling.copies=None."
+        )
+    if copies > views.copies:
+        raise InputError(
+            f"config.sampling.copies is {copies}, but the view set '{config.views}' makes only "
+            f"{views.copies}."
+        )
+    return SampledSet(views, **config.sampling)
