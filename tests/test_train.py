@@ -1,5 +1,6 @@
 """Whole runs, through the command line."""
 
+import hashlib
 import json
 import shutil
 
@@ -13,6 +14,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import fsl_jax
 from fsl_jax.cli.main import main
 from fsl_jax.data.datasets import open_data
+from fsl_jax.training import stage
 
 # 16 steps an epoch.
 TINY = (
@@ -153,6 +155,89 @@ def test_a_longer_run_does_not_keep_the_shorter_ones_scores(copy, data_dir):
     assert train(copy, data_dir, *more) == 0
     assert fsl_jax.load_model(copy).origin["step"] == 33
     assert not (copy / "results.json").exists()
+    assert read(copy / "results.1.json")["model"]["step"] == 32
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"split": "train"},
+        {"data": "fc100"},
+        {"classifier": "cosine"},
+        {"seed": 1},
+        {"centre": True},
+    ],
+)
+def test_other_results_in_the_runs_place_are_not_taken_for_its_own(other, copy, run, data_dir):
+    path = copy / "results.json"
+    theirs = fsl_jax.evaluate(copy, episodes=20, output=path, data_dir=data_dir, **other)
+    assert train(copy, data_dir) == 0
+    assert read(path) == read(copy / "results.1.json") == read(run / "results.json")
+    assert read(copy / "results.2.json") == theirs
+
+
+def test_results_are_known_by_the_weights_and_those_of_0_2_by_their_step(copy, run, data_dir):
+    def reused(change):
+        results = read(run / "results.json")
+        results["scores"][0]["accuracy"] = -1
+        change(results["model"])
+        (copy / "results.json").write_text(json.dumps(results))
+        assert train(copy, data_dir) == 0
+        return read(copy / "results.json")["scores"][0]["accuracy"] == -1
+
+    weights = (run / "model" / "weights.safetensors").read_bytes()
+    assert reused(lambda model: model.update(weights_sha256=hashlib.sha256(weights).hexdigest()))
+    assert not reused(lambda model: model.update(weights_sha256="of another seed"))
+    assert reused(lambda model: model.pop("weights_sha256"))
+    assert not reused(lambda model: (model.pop("weights_sha256"), model.update(step=31)))
+
+
+def test_the_report_has_no_score_for_a_run_that_is_being_made_longer(copy, data_dir, monkeypatch):
+    def killed(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(stage, "fit", killed)
+    assert train(copy, data_dir, "--config.epochs=3") == 130
+    fsl_jax.report(copy, copy / "report.html", data_dir=data_dir)
+    page = (copy / "report.html").read_text()
+    assert "has not finished" in page
+    assert f"{read(copy / 'results.json')['scores'][0]['accuracy']:.2f} ±" not in page
+
+
+def test_the_record_keeps_the_devices_that_trained(copy, data_dir):
+    config = read(copy / "config.json")
+    config["devices"]["kinds"] = ["TPU v4"]
+    (copy / "config.json").write_text(json.dumps(config))
+    assert train(copy, data_dir) == 0
+    assert read(copy / "config.json") == config
+    more = "--config.epochs=3", "--config.max_steps=33", "--config.eval.episodes=0"
+    assert train(copy, data_dir, *more) == 0
+    now = read(copy / "config.json")
+    assert now["devices"]["kinds"] == ["cpu"]
+    assert [(x["until_step"], x["devices"]) for x in now["trained_before_on"]] == [
+        (32, config["devices"])
+    ]
+
+
+@pytest.mark.parametrize("content", ["", "[]", '{"format_version": 1}'])
+def test_a_damaged_description_is_exported_again(content, copy, run, data_dir, refusal):
+    (path := copy / "model" / "model.json").write_text(content)
+    assert "run its train command again" in refusal("evaluate", f"--model={copy}")
+    assert train(copy, data_dir) == 0
+    assert read(path) == read(run / "model" / "model.json")
+    assert not (copy / "results.1.json").exists()
+
+    path.write_text(content)
+    shutil.rmtree(copy / "checkpoints")
+    before = snapshot(copy)
+    assert train(copy, data_dir) == 2
+    assert snapshot(copy) == before
+
+
+@pytest.mark.parametrize("name", ["model/weights.safetensors", "model/model.json", "config.json"])
+def test_an_output_is_never_a_part_of_the_run(name, copy, data_dir, refusal):
+    flags = f"--model={copy}", f"--data_dir={data_dir}", f"--output={copy / name}"
+    assert "is part of a run" in refusal("evaluate", *flags)
 
 
 @pytest.mark.parametrize(
@@ -228,6 +313,9 @@ def test_a_workdir_of_version_0_1_goes_on(copy, run, data_dir):
     del config["remat"], config["init"], config["init_fingerprint"], config["devices"]["hosts"]
     for key in ("image_size", "split_seed", "resized_crop", "workers"):
         del config["data"][key]
+    del config["sampling"], config["training_images"]
+    for key in ("name", "nesterov", "adamw_factor", "warmup_share", "decay_share"):
+        del config["optimizer"][key]
     (copy / "config.json").write_text(json.dumps(config))
     with ocp.CheckpointManager(run / "checkpoints") as manager:
         state = jax.device_put(manager.restore(30, args=ocp.args.StandardRestore()))
@@ -251,8 +339,10 @@ def test_eight_devices_give_one_devices_losses_and_scores(run, data_dir, tmp_pat
     # One device's checkpoint is restored onto the eight, and scored there.
     moved = shutil.copytree(run, tmp_path / "moved")
     shutil.rmtree(moved / "model")
+    (moved / "results.json").unlink()
     on_eight_devices("train", *flags, f"--workdir={moved}").check_returncode()
-    assert len(read(moved / "config.json")["devices"]["kinds"]) == 8
+    assert len(read(moved / "config.json")["devices"]["kinds"]) == 1, "they trained no step"
+    assert len(read(tmp_path / "fresh" / "config.json")["devices"]["kinds"]) == 8
     eight, one = ([s["accuracy"] for s in read(w / "results.json")["scores"]] for w in (moved, run))
     assert eight == pytest.approx(one, abs=0.2)
 

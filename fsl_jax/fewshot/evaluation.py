@@ -1,10 +1,9 @@
 """Scores with all that is needed to trust and repeat them: `results.json` and `evaluate`."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-from fsl_jax import devices, files, hosts
+from fsl_jax import devices, files, hosts, outputs
 from fsl_jax.data import meta_dataset
 from fsl_jax.data.datasets import open_data
 from fsl_jax.data.own import UNDIVIDED
@@ -15,10 +14,9 @@ from fsl_jax.errors import InputError
 from fsl_jax.fewshot.classifiers import CLASSIFIERS, PAPERS
 from fsl_jax.fewshot.encoder import Encoder, Models, load_models, support_augment
 from fsl_jax.fewshot.protocol import AnyProtocol, Protocol, UnevenProtocol, WholeSplit, episodic
+from fsl_jax.fewshot.results import Results, result_key, write_results
 from fsl_jax.fewshot.scoring import score, score_classifier
 from fsl_jax.models.hub import IMAGENET
-
-Results = dict[str, Any]
 
 _OF_IMAGENET = "mini_imagenet", "tiered_imagenet", "ilsvrc_2012"
 
@@ -52,7 +50,7 @@ def evaluate(
         classifier: one or several of those in docs/models.md.
         centre: subtract the base classes' mean feature, or the support's if a model has none.
         views: average each image over so many views, which replace the support's copies.
-        output: a JSON file to write the results to.
+        output: a JSON file to write the results to. An earlier one is kept beside it.
 
     Returns:
         `protocol`, `data`, `model` and `scores`, as docs/formats.md describes.
@@ -90,12 +88,10 @@ def evaluate(
         protocol.check(part)
     path = None if output is None else files.any_path(output)
     if path:
-        if path.is_dir():
-            raise InputError(f"the output {path} is a folder. Name a file.")
-        files.make_folder(path.parent)
+        outputs.check(path)
     results = measure(encoder, store, split, protocol)
     if path:
-        hosts.on_lead(lambda: files.write_json(path, results))
+        hosts.on_lead(lambda: write_results(path, results))
     return results
 
 
@@ -119,15 +115,6 @@ def protocol_for(
     return WholeSplit() if classes.get("test") == classes.get("train") == learnt else tasks
 
 
-def read_results(path: Path) -> Results | None:
-    """Stored results, or None if they have to be measured again."""
-    try:
-        results = files.read_json(path)
-        return results if {"protocol", "data", "model", "scores"} <= set(results) else None
-    except (OSError, ValueError, TypeError):
-        return None
-
-
 def measure(encoder: Encoder, store: Store, split: str, protocol: AnyProtocol) -> Results:
     """Scores a split that `protocol` has checked."""
     parts, results = store.scored(split), {"scores": list[dict[str, Any]]()}
@@ -141,18 +128,10 @@ def measure(encoder: Encoder, store: Store, split: str, protocol: AnyProtocol) -
             results.setdefault("transductive" if apart else "scores", []).append(
                 {"source": source, **row}
             )
-    keys = "data", "splits", "step", "generation", "weights"
-    model, *others = (
-        {key: each.origin[key] for key in keys} | {"dtype": each.network.dtype}
-        for each in encoder.models
-    )
-    departures = (
-        {"centre": "support" if encoder.needs_support_mean else "base"} if encoder.centre else {}
-    )
+    key = result_key(encoder, store.identity, split, protocol)
+    model, *others = key.models
     return {
-        "protocol": protocol.describe()
-        | departures
-        | ({"views": encoder.views} if encoder.views > 1 else {}),
+        "protocol": key.protocol,
         "data": store.identity
         | {
             "split": split,

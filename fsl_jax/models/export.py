@@ -3,8 +3,9 @@
 import dataclasses
 import hashlib
 import os
+import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors.numpy
@@ -18,16 +19,32 @@ from fsl_jax.models.network import Architecture, Network
 
 FORMAT_VERSION = 1
 UNFINISHED = ".unfinished"  # A file STEP.unfinished stands beside a checkpoint that is not whole.
+_REMEDY = "Copy the model again, or run its train command again to export it from its checkpoint."
+
+
+class _DamagedError(InputError):
+    """A `model.json` that cannot be read, and not because a newer version wrote it."""
+
+
+class Weights(NamedTuple):
+    content: bytes
+    sha256: str
+
+
+def serialise(model: Model) -> Weights:
+    """A model's `weights.safetensors`."""
+    arrays = flatten_dict(model.variables, sep="/")
+    content = safetensors.numpy.save({k: np.ascontiguousarray(v) for k, v in arrays.items()})
+    return Weights(content, hashlib.sha256(content).hexdigest())
 
 
 def save_model(model: Model, folder: Path) -> None:
-    arrays = flatten_dict(model.variables, sep="/")
-    weights = safetensors.numpy.save({k: np.ascontiguousarray(v) for k, v in arrays.items()})
+    weights = serialise(model)
     files.make_folder(folder)
-    files.write(folder / "weights.safetensors", weights)
+    files.write(folder / "weights.safetensors", weights.content)
     description = {
         "format_version": FORMAT_VERSION,
-        "weights_sha256": hashlib.sha256(weights).hexdigest(),
+        "weights_sha256": weights.sha256,
         "architecture": dataclasses.asdict(model.network.architecture),
         "preprocessing": dataclasses.asdict(model.preprocessing),
         "origin": model.origin,
@@ -55,10 +72,12 @@ def load_model(path: files.PathLike, *, dtype: str | None = None) -> Model:
         architecture = Architecture(**description["architecture"])
         preprocessing = Preprocessing(**description["preprocessing"])
         classes, origin, mean = (description[key] for key in ("classes", "origin", "base_mean"))
-    except (OSError, KeyError, TypeError) as error:
-        raise InputError(f"the model in {folder} is incomplete: {error}.") from error
+    except (FileNotFoundError, PermissionError, KeyError, TypeError) as error:
+        raise InputError(f"the model in {folder} is incomplete: {error}. {_REMEDY}") from error
     if not whole:
-        raise InputError(f"{folder}/weights.safetensors is damaged or belongs to another model.")
+        raise InputError(
+            f"{folder}/weights.safetensors is damaged or belongs to another model. {_REMEDY}"
+        )
     return Model(
         Network(architecture, devices.compute_dtype(dtype or origin["dtype"])),
         unflatten_dict(safetensors.numpy.load(weights), sep="/"),
@@ -78,9 +97,13 @@ def weights_sha256(path: files.PathLike) -> str | None:
 
 
 def exported_step(workdir: Path) -> int | None:
-    """The step of a workdir's exported model, if it has one."""
-    folder = workdir / "model"
-    return _describe(folder)["origin"]["step"] if (folder / "model.json").is_file() else None
+    """The step of a workdir's exported model, if it has one whose description can be read."""
+    if not ((folder := workdir / "model") / "model.json").is_file():
+        return None
+    try:
+        return _describe(folder)["origin"]["step"]
+    except _DamagedError:
+        return None
 
 
 def saved_steps(workdir: Path) -> list[int]:
@@ -90,7 +113,16 @@ def saved_steps(workdir: Path) -> list[int]:
 
 
 def _describe(folder: Path) -> dict[str, Any]:
-    return files.read_versioned_json(folder / "model.json", FORMAT_VERSION)
+    path = folder / "model.json"
+    try:
+        description = files.read_versioned_json(path, newest=sys.maxsize)
+    except InputError as error:
+        raise _DamagedError(f"{error} {_REMEDY}") from error
+    files.refuse_newer(path, int(description["format_version"]), FORMAT_VERSION)
+    origin = description.get("origin")
+    if not isinstance(origin, dict) or not {"step", "dtype", "data"} <= origin.keys():
+        raise _DamagedError(f"{path} is damaged. {_REMEDY}")
+    return description
 
 
 def _find(name: files.PathLike) -> Path:
@@ -100,10 +132,11 @@ def _find(name: files.PathLike) -> Path:
         raise InputError(f"{path} is PyTorch's. Run `fsl-jax convert` on it first.")
     if (path / "model.json").is_file():
         return path
-    step = exported_step(path)
-    # A run that was made longer still holds its earlier model, which is not the one meant.
-    if step is not None and step >= max(saved_steps(path), default=0):
-        return path / "model"
+    if (path / "model" / "model.json").is_file():
+        step = _describe(path / "model")["origin"]["step"]
+        # A run that was made longer still holds its earlier model, which is not the one meant.
+        if step is not None and step >= max(saved_steps(path), default=0):
+            return path / "model"
     if (path / "metrics.jsonl").is_file() or any(path.glob("stages/*/metrics.jsonl")):
         raise InputError(f"the run in {path} has not finished. Run its train command again.")
     raise InputError(

@@ -7,21 +7,27 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from fsl_jax import devices, files
+from ml_collections import ConfigDict
+
+from fsl_jax import devices, files, outputs
 from fsl_jax.errors import InputError
-from fsl_jax.fewshot.classifiers import PAPERS
-from fsl_jax.fewshot.evaluation import Results, read_results
+from fsl_jax.fewshot.encoder import Encoder
+from fsl_jax.fewshot.protocol import WholeSplit
+from fsl_jax.fewshot.results import Results, read_results, result_key
 from fsl_jax.fewshot.scoring import mean_and_interval
+from fsl_jax.models.export import load_model
+from fsl_jax.models.model import Model
 from fsl_jax.reports import charts, page
 from fsl_jax.reports.charts import Series
 from fsl_jax.reports.matching import published_rows
 from fsl_jax.reports.page import Html, tag
 from fsl_jax.reports.study import Study
 from fsl_jax.training.logs import read_metrics
+from fsl_jax.training.recipe import count_steps
+from fsl_jax.training.stage import episode_protocol
 from fsl_jax.training.workdir import FORMAT_VERSION
 
 _NOT_CURVES = "step", "data_wait"
-_SIZES = "ways", "queries"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,38 +56,41 @@ def report(
     for folder in folders:
         if not (folder / "config.json").is_file():
             raise InputError(f"{folder} is not a workdir: it has no config.json.")
-    files.make_folder(target.parent)
+    outputs.check(target)
     devices.keep_compiled()
     unique = len({folder.name for folder in folders} - {""}) == len(folders)
     runs = [_read(f, f.name if unique else str(f), episodes, data_dir) for f in folders]
-    files.write(target, page.document("fsl_jax report", _sections(runs, episodes)))
+    outputs.write(target, page.document("fsl_jax report", _sections(runs, episodes)))
 
 
 def _read(folder: Path, name: str, episodes: int, data_dir: files.PathLike | None) -> _Run:
     config = files.read_versioned_json(folder / "config.json", FORMAT_VERSION)
     metrics = read_metrics(folder) if (folder / "metrics.jsonl").exists() else []
     study: Study | str
+    results = None
     try:
-        study = Study(folder, config, episodes, data_dir)
+        model = _finished_model(folder, config)
+        results = _own_results(folder, config, model)
+        study = Study(model, config, episodes, data_dir)
     except InputError as error:
         study = str(error)
-    return _Run(name, config, metrics, _own_results(folder, config), study)
+    return _Run(name, config, metrics, results, study)
 
 
-def _own_results(folder: Path, config: dict[str, Any]) -> Results | None:
+def _finished_model(folder: Path, config: dict[str, Any]) -> Model:
+    """A run that is being made longer still holds the model, and the scores, of its earlier end."""
+    model, images = load_model(folder), config.get("training_images")  # 0.2.0 did not record it.
+    if images and model.origin["step"] != count_steps(config, images):
+        raise InputError(f"the run in {folder} has not finished. Run its train command again.")
+    return model
+
+
+def _own_results(folder: Path, config: dict[str, Any], model: Model) -> Results | None:
     """Those that `train` would write. `evaluate --output` may have put others in their place."""
-    if not (results := read_results(folder / "results.json")):
-        return None
-    data, protocol = results["data"], results["protocol"]
-    own = (
-        (data["split"], data["fingerprint"]) == ("test", config["data_fingerprint"])
-        and all(
-            protocol.get(key, size) == size for key, size in config["eval"].items() if key in _SIZES
-        )
-        and {"centre", "views", "ensemble_with"}.isdisjoint([*protocol, *results["model"]])
-        and {row["classifier"] for row in results["scores"]} in ({PAPERS}, {"trained"})
-    )
-    return results if own else None
+    # Which of the two a run is scored by depends on its data, which may be gone.
+    protocols = episode_protocol(ConfigDict(config)), WholeSplit()
+    keys = (result_key(Encoder((model,)), model.origin["data"], "test", each) for each in protocols)
+    return next(filter(None, (read_results(folder / "results.json", key) for key in keys)), None)
 
 
 def _sections(runs: Sequence[_Run], episodes: int) -> Iterator[Html]:

@@ -10,7 +10,8 @@ from fsl_jax import files, hosts
 from fsl_jax.data.benchmarks import SIZES
 from fsl_jax.data.datasets import open_data
 from fsl_jax.errors import InputError, choose
-from fsl_jax.fewshot.evaluation import Results, evaluate, read_results
+from fsl_jax.fewshot.evaluation import evaluate
+from fsl_jax.fewshot.results import Results, key_of, read_results
 from fsl_jax.models.export import exported_step
 from fsl_jax.reports import tables
 from fsl_jax.reports.papers import TABLES, Row
@@ -173,11 +174,9 @@ class _Reproduction:
 
     def _results(self, job: Job, split: str) -> Results | None:
         test = self._status[job.run].results
-        if split == "test":
+        if split == "test" or not test:
             return test
-        val = read_results(_validation(job)["output"])
-        current = test and val and all(test[key] == val[key] for key in ("model", "protocol"))
-        return val if current else None
+        return read_results(_validation(job)["output"], key_of(test)._replace(split="val"))
 
     def _line(self, row: Row) -> tables.Line:
         job = self.jobs[row.run]

@@ -1,7 +1,6 @@
 """A closer look at one model on its test classes, for the report."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from fsl_jax.fewshot.encoder import Encoder, support_augment
 from fsl_jax.fewshot.features import plain_features
 from fsl_jax.fewshot.protocol import Protocol
 from fsl_jax.fewshot.scoring import mean_and_interval, outcomes
-from fsl_jax.models.export import load_model
+from fsl_jax.models.model import Model
 from fsl_jax.reports import charts, page
 from fsl_jax.reports.page import Html, tag
 from fsl_jax.views.preview import make_copies
@@ -27,12 +26,12 @@ _CLASSES, _MISTAKES = 30, 20  # The most that are shown.
 
 
 class Study:
-    """Scores a workdir's model. It raises `InputError` if the model or its data is not there."""
+    """Scores a run's model. It raises `InputError` if the model's data is not there."""
 
     def __init__(
-        self, workdir: Path, config: dict[str, Any], episodes: int, data_dir: files.PathLike | None
+        self, model: Model, config: dict[str, Any], episodes: int, data_dir: files.PathLike | None
     ):
-        model, settings = load_model(workdir), config["eval"]
+        settings = config["eval"]
         data, size = model.origin["data"], model.preprocessing.image_size
         store = open_data(data["name"], data_dir, size=size, split_seed=data.get("split_seed", 0))
         if store.fingerprint != data["fingerprint"]:

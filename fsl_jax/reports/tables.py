@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fsl_jax import files
-from fsl_jax.fewshot.evaluation import Results
+from fsl_jax.fewshot.results import Results
 from fsl_jax.reports.papers import Row
 
 Line = dict[str, Any]  # A line of the CSV file. None is an empty cell.

@@ -13,7 +13,7 @@ from fsl_jax import devices, files, hosts
 from fsl_jax.data.datasets import open_data
 from fsl_jax.data.store import Store
 from fsl_jax.errors import InputError
-from fsl_jax.fewshot.evaluation import Results
+from fsl_jax.fewshot.results import Results
 from fsl_jax.models.export import exported_step, load_model, saved_steps, weights_sha256
 from fsl_jax.models.model import Model
 from fsl_jax.objectives.terms import TEACHER_TERMS
@@ -76,8 +76,8 @@ def status(
     last, _ = _plan(config, workdir, data_dir, fetch=False)[-1]
     step, exported = reached_step(last.workdir), exported_step(last.workdir)
     trained = bool(exported) and exported == last.recipe.last_step
-    results = last.finished_results() if trained and last.finished_model() else None
-    return Status(step, trained, results)
+    model = last.finished_model() if trained else None
+    return Status(step, trained, last.finished_results(model) if model else None)
 
 
 def _plan(
@@ -101,8 +101,9 @@ def _plan(
     stages[0].check_scoring()
 
     configs = [*(stage.config for stage in stages[:-1]), config]
+    images = len(stages[0].base.images)
     init = config.init and weights_sha256(config.init)
-    records = [describe_run(each, store, teacher, init) for each in configs]
+    records = [describe_run(each, store, images, teacher, init) for each in configs]
     plan = list(zip(stages, records, strict=True))
     for stage, record in reversed(plan):
         check_workdir(stage.workdir, record, last_step)
@@ -114,7 +115,9 @@ def _plan(
             )
     for stage in stages:
         folder = stage.workdir
-        if exported_step(folder) and not saved_steps(folder) and not stage.finished_model():
+        # Weights whose description is damaged may have been trained too.
+        trained = (folder / "model" / "model.json").exists() and exported_step(folder) != 0
+        if trained and not saved_steps(folder) and not stage.finished_model():
             raise InputError(
                 f"{folder} holds a trained model but no checkpoint to continue from. "
                 "Score it with `fsl-jax evaluate`, or choose another --workdir."

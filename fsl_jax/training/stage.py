@@ -9,15 +9,16 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from fsl_jax import files, hosts
+from fsl_jax import hosts, outputs
 from fsl_jax.data.split import Split, join
 from fsl_jax.data.store import Store
 from fsl_jax.errors import InputError
 from fsl_jax.fewshot.calibration import best_margin
 from fsl_jax.fewshot.encoder import Encoder
-from fsl_jax.fewshot.evaluation import Results, measure, protocol_for, read_results
+from fsl_jax.fewshot.evaluation import measure, protocol_for
 from fsl_jax.fewshot.features import plain_features
 from fsl_jax.fewshot.protocol import AnyProtocol, Protocol, UnevenProtocol, WholeSplit, episodic
+from fsl_jax.fewshot.results import Results, read_results, result_key, write_results
 from fsl_jax.fewshot.scoring import score
 from fsl_jax.models.export import load_model, save_model
 from fsl_jax.models.model import Model
@@ -65,7 +66,7 @@ class Stage:
         model = self.finished_model() or self._train(title)
         if not self.config.eval.episodes:
             return None
-        return self.finished_results() or self._score(model)
+        return self.finished_results(model) or self._score(model)
 
     def finished_model(self) -> Model | None:
         """The exported model, if it is whole and the one that this stage would export."""
@@ -77,15 +78,13 @@ class Stage:
         # At step 0 there is nothing to lose, so the workdir may have been another config's.
         return model if last_step and model.origin == self._origin(last_step) else None
 
-    def finished_results(self) -> Results | None:
-        """The finished model's results, if they are by this config's protocol."""
-        results = read_results(self.workdir / "results.json")
-        current = (
-            results is not None
-            and results["protocol"] == self._protocol.describe()
-            and ("untrained" in results) == self.config.eval.untrained
+    def finished_results(self, model: Model) -> Results | None:
+        """The model's stored results on the test classes, if they are by this config's protocol."""
+        key = result_key(Encoder((model,)), self.store.identity, "test", self._protocol)
+        results = read_results(self.workdir / "results.json", key)
+        return (
+            results if results and ("untrained" in results) == self.config.eval.untrained else None
         )
-        return results if current else None
 
     def _train(self, title: str) -> Model:
         validate = self._validation() if self.config.eval.episodes else None
@@ -94,7 +93,9 @@ class Stage:
         )
 
         def export() -> None:
-            (self.workdir / "results.json").unlink(missing_ok=True)  # An earlier model's.
+            path = self.workdir / "results.json"
+            if path.exists() and not self.finished_results(model):  # They are an earlier model's.
+                outputs.keep_earlier(path)
             save_model(model, self.workdir / "model")
 
         hosts.on_lead(export)
@@ -114,7 +115,7 @@ class Stage:
         if self.config.eval.untrained:
             untrained = Encoder((self._model(initial_state(self.recipe)),))
             results["untrained"] = measure(untrained, self.store, "test", self._protocol)["scores"]
-        hosts.on_lead(lambda: files.write_json(self.workdir / "results.json", results))
+        hosts.on_lead(lambda: write_results(self.workdir / "results.json", results))
         return results
 
     def _validation(self) -> Validate | None:

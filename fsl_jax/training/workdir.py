@@ -13,6 +13,7 @@ from fsl_jax.config import flatten
 from fsl_jax.data.store import Store
 from fsl_jax.errors import InputError
 from fsl_jax.models.export import exported_step, saved_steps
+from fsl_jax.training.recipe import count_steps
 
 FORMAT_VERSION = 1  # Of the workdir, its checkpoints included.
 
@@ -29,19 +30,34 @@ _PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "num
 # Keys and groups that change no weight at any step. Models are known by their fingerprints.
 _FREE = {"max_steps", "checkpoint_every", "log_every", "init", "teacher.path", "teacher.scored"}
 _FREE |= {"steps_per_call", "remat", "eval", "versions", "devices", "data.workers"}
+_FREE |= {
+    "trained_before_on",
+    "training_images",
+}  # The data's fingerprint and keys cover the count.
 _FREE |= {"data.name"}  # A folder may be moved, or named in another way.
 # Keys that the earliest workdirs lack. Their data had only one size, and was divided already.
 _LATER = "data.image_size", "data.split_seed", "data.resized_crop"
+# Keys that workdirs of 0.2.0 lack, with the values that it trained by.
+_SINCE_0_2 = {
+    "sampling.copies": None,
+    "sampling.transformed_share": 0.5,
+    "optimizer.name": "sgd",
+    "optimizer.nesterov": False,
+    "optimizer.adamw_factor": 0.15,
+    "optimizer.warmup_share": 0.0,
+    "optimizer.decay_share": 0.7,
+}
 
 
 def describe_run(
-    config: ConfigDict, store: Store, teacher: str | None, init: str | None
+    config: ConfigDict, store: Store, images: int, teacher: str | None, init: str | None
 ) -> dict[str, Any]:
     """The content of `config.json`. `teacher` and `init` are fingerprints of given models."""
     return {
         "format_version": FORMAT_VERSION,
         **config.to_dict(),
         "data_fingerprint": store.fingerprint,
+        "training_images": images,
         "teacher_fingerprint": teacher,
         "init_fingerprint": init,
         "versions": {"fsl_jax": __version__} | {name: version(name) for name in _PACKAGES},
@@ -86,16 +102,30 @@ def check_workdir(workdir: Path, record: dict[str, Any], last_step: int) -> None
 
 
 def claim(workdir: Path, record: dict[str, Any]) -> None:
+    """Writes `config.json`, keeping its record of what the steps so far were trained on."""
     files.make_folder(workdir)
-    files.write_json(workdir / "config.json", record)
+    path = workdir / "config.json"
+    if path.exists() and (reached := reached_step(workdir)):
+        before = files.read_versioned_json(path, FORMAT_VERSION)
+        machine = {key: before[key] for key in ("devices", "versions")}
+        earlier = before.get("trained_before_on", [])
+        if reached == count_steps(record, record["training_images"]):
+            record = record | machine  # No step is left to take on this one.
+        elif record | machine != record and all(each["until_step"] < reached for each in earlier):
+            earlier = [*earlier, {"until_step": reached, **machine}]
+        record = record | ({"trained_before_on": earlier} if earlier else {})
+    files.write_json(path, record)
 
 
 def _refuse_changes(workdir: Path, before: dict[str, Any], now: dict[str, Any]) -> None:
     # A run may be made longer, unless its length has shaped the steps that it has taken.
-    stretches = now["optimizer"]["schedule"] == "cosine" or now["teacher"]["ramp"]
+    optimizer = now["optimizer"]
+    stretches = (
+        optimizer["schedule"] != "steps" or optimizer["warmup_share"] or now["teacher"]["ramp"]
+    )
     free = _FREE if stretches else _FREE | {"epochs"}
     now = flatten(now)
-    before = {key: now[key] for key in _LATER} | flatten(before)
+    before = {key: now[key] for key in _LATER} | _SINCE_0_2 | flatten(before)
     changes = [
         f"{key} was {before.get(key)} and is now {now.get(key)}"
         for key in before | now

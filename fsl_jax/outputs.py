@@ -1,0 +1,55 @@
+"""Files that the user names as outputs. Writing one never loses what was there before."""
+
+import contextlib
+import filecmp
+import itertools
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from fsl_jax import files
+from fsl_jax.errors import InputError
+
+# A file that marks a folder as one of ours, and the files without which that folder is broken.
+_PARTS = {
+    "model.json": ("model.json", "weights.safetensors"),
+    "metrics.jsonl": ("config.json", "metrics.jsonl"),
+    "manifest.json": ("manifest.json",),
+    "classifier.json": ("classifier.json", "support.npz"),
+    "store.json": ("store.json", "*.npy"),
+}
+
+
+def check(path: Path) -> None:
+    """Refuses an output that cannot be written, before any work is done. Makes its folder."""
+    if path.is_dir():
+        raise InputError(f"the output {path} is a folder. Name a file.")
+    for marker, parts in _PARTS.items():
+        if any(map(path.match, parts)) and (path.parent / marker).exists():
+            raise InputError(
+                f"the output {path} is part of a run, a model or prepared data. Name another file."
+            )
+    files.make_folder(path.parent)
+
+
+def write(path: Path, content: bytes) -> None:
+    if path.exists() and path.read_bytes() != content:
+        keep_earlier(path)
+    files.write(path, content)
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Like `write`, for a local file of any size: yields a temporary name to write it under."""
+    with files.replacing(path) as temporary:
+        yield temporary
+        if path.exists() and not filecmp.cmp(path, temporary, shallow=False):
+            keep_earlier(path)
+
+
+def keep_earlier(path: Path) -> None:
+    """Renames `labels.csv` to the first free name of `labels.1.csv`, `labels.2.csv` and so on."""
+    names = (path.with_name(f"{path.stem}.{n}{path.suffix}") for n in itertools.count(1))
+    kept = next(name for name in names if not name.exists())
+    path.rename(kept)
+    print(f"The earlier {path} is kept as {kept}", file=sys.stderr)
