@@ -1,0 +1,70 @@
+"""Counts the FLOPs of a whole training run, from the step's own program. Nothing is trained.
+
+    python -m benchmarks.flops fast:cifar_fs rfs:cifar_fs ier:cifar_fs
+
+A multiply-add is two. Convolutions count as direct ones, padding included, whatever route a
+device takes. Augmentation, the teacher's pass and the optimiser count, and scoring does not.
+"""
+
+import argparse
+import math
+from unittest import mock
+
+import jax
+import numpy as np
+from jax.extend.core import Jaxpr, jaxprs_in_params
+from ml_collections import ConfigDict
+
+import fsl_jax
+from benchmarks.ours import recipe_for
+from fsl_jax.data.benchmarks import SIZES
+from fsl_jax.data.loader import batches
+from fsl_jax.data.split import Split
+from fsl_jax.models import conv
+from fsl_jax.training.state import abstract_state
+from fsl_jax.training.step import make_step
+
+_ARITHMETIC = {"add", "add_any", "sub", "mul", "div", "max", "min", "exp", "log", "rsqrt", "sqrt"}
+
+
+def count(program: Jaxpr) -> int:
+    flops = 0
+    for equation in program.eqns:
+        name, params = equation.primitive.name, equation.params
+        if name == "dot_general":
+            (contracted, _), _ = params["dimension_numbers"]
+            terms = math.prod(equation.invars[0].aval.shape[axis] for axis in contracted)
+            flops += 2 * terms * equation.outvars[0].aval.size
+        elif name == "conv_general_dilated":
+            kernel, outputs = equation.invars[1].aval, params["dimension_numbers"].rhs_spec[0]
+            flops += 2 * (kernel.size // kernel.shape[outputs]) * equation.outvars[0].aval.size
+        elif name in _ARITHMETIC or name.startswith("reduce_"):
+            flops += max(each.aval.size for each in (*equation.invars, *equation.outvars))
+        flops += params.get("length", 1) * sum(map(count, jaxprs_in_params(params)))
+    return flops
+
+
+def training_flops(config: ConfigDict) -> int:
+    """Those of one stage, on the whole of the config's benchmark."""
+    classes, images = SIZES[config.data.name]["train"]
+    counts = np.full(classes, min(images // classes, config.data.images_per_class or images))
+    side = config.data.image_size
+    blank = np.broadcast_to(np.uint8(0), (counts.sum(), side, side, 3))
+    split = Split("train", blank, tuple(map(str, range(classes))), counts)
+    recipe = recipe_for(config, split)
+    negatives = config.invariance.negatives if recipe.bank_rows else 0
+    (batch,) = batches(split, batch_size=config.batch_size, negatives=negatives, steps=1, seed=0)
+    with mock.patch.object(conv, "conv", conv._xla_conv):
+        step = jax.make_jaxpr(make_step(recipe))(abstract_state(recipe), batch)
+    return count(step.jaxpr) * recipe.last_step
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("configs", nargs="+")
+    for spec in parser.parse_args().configs:
+        print(f"{spec}: {training_flops(fsl_jax.load_config(spec)) / 1e15:.3f} PFLOP")
+
+
+if __name__ == "__main__":
+    main()
