@@ -1,4 +1,4 @@
-"""Mistakes that the user can mend."""
+"""The errors that reach the user as one message, and help with wording them."""
 
 import difflib
 from collections.abc import Iterable, Mapping
@@ -10,6 +10,18 @@ T = TypeVar("T")
 
 class InputError(ValueError):
     """Bad input. The command line prints the message alone and exits with status 2."""
+
+
+class StorageError(Exception):
+    """Cloud Storage failed, which is worth another try. The command line exits with status 1.
+
+    It is no `OSError`, so that no code which handles a missing or damaged file can catch it.
+    """
+
+
+def brief(error: BaseException) -> str:
+    """Another library's error as part of one line."""
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}".removesuffix(": ")
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:

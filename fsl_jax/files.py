@@ -1,6 +1,6 @@
 """Files that are either whole or absent, and that say which format they are in.
 
-Workdirs and models may be in Cloud Storage. Their paths are then etils', which behave as `Path`s.
+Workdirs and models may be in Cloud Storage. Their paths are then `CloudPath`s.
 """
 
 import contextlib
@@ -11,11 +11,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, cast
 
+from fsl_jax.cloud import PREFIX, CloudPath
 from fsl_jax.errors import InputError
+from fsl_jax.scratch import scratch_folder
 
 PathLike = str | os.PathLike[str]
-
-_REMOTE = "gs://"
 
 
 def local_path(path: PathLike) -> Path:
@@ -29,22 +29,14 @@ def any_path(path: PathLike) -> Path:
     """A local path, or one in Cloud Storage."""
     if not is_remote(path):
         return local_path(path)
-    import fsspec.config
-    from etils import epath
-
-    # Other hosts and runs write there too, so a listing must not be remembered.
-    fsspec.config.conf.setdefault("gcs", {}).setdefault("use_listings_cache", False)
-    remote = epath.Path(path)
-    try:
-        remote.exists()
-    except Exception as error:  # Credentials and networks fail in many ways.
-        kind = OSError if isinstance(error, ConnectionError | TimeoutError) else InputError
-        raise kind(f"cannot reach {path} ({' '.join(str(error).split())}).") from error
+    remote = CloudPath(path)
+    if not isinstance(path, CloudPath):  # Later on, a refusal is no fault of the input.
+        remote.check_access()
     return cast(Path, remote)
 
 
 def is_remote(path: PathLike) -> bool:
-    return os.fspath(path).startswith(_REMOTE)
+    return os.fspath(path).startswith(PREFIX)
 
 
 def cache_folder() -> Path:
@@ -71,18 +63,27 @@ def names_in(folder: Path) -> list[str]:
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a temporary file name; the file replaces the local `path` if the block succeeds."""
-    temporary = path.with_name(f".{os.getpid()}.{path.name}")
-    try:
-        yield temporary
+    with scratch_folder(path.parent) as scratch:
+        yield (temporary := scratch / path.name)
         to_disk(temporary)
         temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
 
 
 def write(path: Path, content: bytes) -> None:
-    with contextlib.nullcontext(path) if is_remote(path) else replacing(path) as target:
+    with (
+        naming(path),
+        contextlib.nullcontext(path) if is_remote(path) else replacing(path) as target,
+    ):
         target.write_bytes(content)
+
+
+@contextlib.contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Names `path` in the errors of a block that writes it. Those of a full disk name no file."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
@@ -125,8 +126,6 @@ def read_versioned_json(path: Path, newest: int) -> dict[str, Any]:
         content = read_json(path)
         version = int(content["format_version"])
     except (OSError, ValueError, KeyError, TypeError) as error:
-        if is_remote(path) and isinstance(error, OSError) and path.exists():
-            raise  # The network's fault, and worth another try.
         raise InputError(f"{path} is damaged or was not written by fsl-jax.") from error
     refuse_newer(path, version, newest)
     return content

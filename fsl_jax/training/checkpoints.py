@@ -4,10 +4,11 @@ Every host has all of the state, so the lead alone saves it, and Orbax sees only
 """
 
 import contextlib
+import functools
 import hashlib
+import logging
 import shutil
 import sys
-import tempfile
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -19,13 +20,19 @@ import numpy as np
 import orbax.checkpoint as ocp
 
 from fsl_jax import devices, files, hosts
-from fsl_jax.errors import InputError
+from fsl_jax.errors import InputError, brief
 from fsl_jax.models.export import UNFINISHED, saved_steps
+from fsl_jax.scratch import scratch_folder
 from fsl_jax.training.recipe import Recipe
 from fsl_jax.training.state import TrainState, abstract_state, initial_state
 
 FORMAT_VERSION = 1
 _MANIFEST = "manifest.json"  # The format, and each file's SHA-256. The earliest have none.
+_WRITING = ".writing"  # In a local workdir, Orbax writes in this folder beside the checkpoints.
+
+
+class _Damaged(Exception):
+    """A checkpoint's files are not those that were saved. Failing to read them is not that."""
 
 
 def restore_or_start(workdir: Path, recipe: Recipe) -> TrainState:
@@ -34,14 +41,11 @@ def restore_or_start(workdir: Path, recipe: Recipe) -> TrainState:
     state = None
     with hosts.together():
         for step in reversed(steps):
-            with _downloaded(folder / str(step)) as local:  # A network's errors are no damage.
-                try:
-                    state = _read(local, recipe)
-                    break
-                except InputError:
-                    raise
-                except (OSError, ValueError, LookupError, TypeError) as error:
-                    damaged[step] = f"{folder / str(step)} is damaged ({type(error).__name__})"
+            try:
+                state = _read(folder / str(step), recipe)
+                break
+            except _Damaged as error:
+                damaged[step] = f"{folder / str(step)} is damaged ({error})"
         if steps and state is None:
             raise InputError(
                 f"the checkpoint {damaged[steps[-1]]}, and there is no whole one before it. "
@@ -57,6 +61,7 @@ def restore_or_start(workdir: Path, recipe: Recipe) -> TrainState:
             files.move(folder / str(step), aside)
             print(f"The checkpoint {what}. Going on from the one before.", file=sys.stderr)
         files.make_folder(folder)
+        files.remove(folder / _WRITING)  # Left behind by a run that was killed while saving.
         for marker in list(folder.glob(f"*{UNFINISHED}")):
             _remove(folder, int(marker.stem))
 
@@ -99,13 +104,16 @@ def _is_finite(state: TrainState) -> jax.Array:
 
 def _write(workdir: Path, state: TrainState) -> None:
     folder, step = workdir / "checkpoints", int(state.step)
+    _silence_repeated_errors()
     try:
         (marker := folder / f"{step}{UNFINISHED}").write_bytes(b"")
         with _on_disk(folder) as local:
             with _orbax(local) as manager:
                 manager.save(step, args=ocp.args.StandardSave(state))
             written = local / str(step)
-            manifest = {"format_version": FORMAT_VERSION, "sha256": _hashes(written)}
+            paths = filter(Path.is_file, sorted(written.rglob("*")))
+            hashes = {path.relative_to(written).as_posix(): _sha256(path) for path in paths}
+            manifest = {"format_version": FORMAT_VERSION, "sha256": hashes}
             files.write_json(written / _MANIFEST, manifest)
             files.move(written, folder / str(step))
         marker.unlink()
@@ -116,21 +124,60 @@ def _write(workdir: Path, state: TrainState) -> None:
         raise OSError(
             f"cannot save step {step} in {folder}. Is the disk full? "
             + (f"Step {kept[-1]} is kept, and the same command goes on from it. " if kept else "")
-            + f"({str(error).splitlines()[0][:200]})"
+            + f"({brief(error)})"
         ) from error
     for old in saved_steps(workdir)[:-2]:
         _remove(folder, old)
 
 
+@functools.cache
+def _silence_repeated_errors() -> None:
+    """When a save fails, Orbax raises the error, but its threads also print tracebacks.
+
+    So does TensorStore, for each array that it was still writing. Those may come at any time
+    afterwards, so this is never undone.
+    """
+    logging.getLogger("absl").addFilter(lambda log: not (log.exc_info and "orbax" in log.pathname))
+    report = sys.unraisablehook
+
+    def report_others(unraisable: Any) -> None:
+        if str(unraisable.exc_value) != "Event loop is closed":
+            report(unraisable)
+
+    sys.unraisablehook = report_others
+
+
 def _read(path: Path, recipe: Recipe) -> TrainState:
-    if (path / _MANIFEST).exists():
-        manifest = files.read_json(path / _MANIFEST)
-        files.refuse_newer(path, manifest["format_version"], FORMAT_VERSION)
-        if not manifest["sha256"].items() <= _hashes(path).items():
-            raise ValueError("its files have changed")
     like = jax.tree.map(lambda x: np.empty(x.shape, x.dtype), abstract_state(recipe))
-    with ocp.StandardCheckpointer(multiprocessing_options=_alone()) as reader:
-        return reader.restore(path.resolve() / "default", like)
+    with _downloaded(path) as local:
+        if verified := _MANIFEST in files.names_in(local):
+            _verify(local, path)
+        try:
+            with ocp.StandardCheckpointer(multiprocessing_options=_alone()) as reader:
+                return reader.restore(local.resolve() / "default", like)
+        except (FileNotFoundError, ValueError, LookupError, TypeError) as error:
+            if not verified:
+                raise _Damaged(brief(error)) from error
+            raise OSError(
+                f"cannot restore {path}, whose files are whole ({brief(error)})."
+            ) from error
+
+
+def _verify(local: Path, path: Path) -> None:
+    """Compares `local`, which is or copies the checkpoint `path`, with its manifest."""
+    try:
+        manifest = files.read_json(local / _MANIFEST)
+        files.refuse_newer(path, manifest["format_version"], FORMAT_VERSION)
+        hashes = dict(manifest["sha256"])
+    except InputError:
+        raise
+    except (ValueError, LookupError, TypeError) as error:
+        raise _Damaged(f"{_MANIFEST} is not valid") from error
+    for name, expected in hashes.items():
+        if not (local / name).is_file():
+            raise _Damaged(f"{name} is missing")
+        if _sha256(local / name) != expected:
+            raise _Damaged(f"{name} has changed")
 
 
 @contextlib.contextmanager
@@ -138,9 +185,9 @@ def _downloaded(path: Path) -> Iterator[Path]:
     if not files.is_remote(path):
         yield path
         return
-    with tempfile.TemporaryDirectory() as local:
-        files.copy_folder(path, Path(local))
-        yield Path(local)
+    with scratch_folder() as local:
+        files.copy_folder(path, local)
+        yield local
 
 
 def _remove(folder: Path, step: int) -> None:
@@ -155,9 +202,11 @@ def _remove(folder: Path, step: int) -> None:
 @contextlib.contextmanager
 def _on_disk(folder: Path) -> Iterator[Path]:
     """An empty local folder, from which a move into `folder` costs least."""
-    local = Path(tempfile.mkdtemp()) if files.is_remote(folder) else folder / ".writing"
-    files.remove(local)  # A killed run's.
-    local.mkdir()
+    if files.is_remote(folder):
+        with scratch_folder() as local:
+            yield local.resolve()
+        return
+    (local := folder / _WRITING).mkdir()
     try:
         yield local.resolve()
     finally:
@@ -178,9 +227,5 @@ def _alone() -> Any:
     )
 
 
-def _hashes(folder: Path) -> dict[str, str]:
-    paths = (path for path in sorted(folder.rglob("*")) if path.is_file())
-    return {
-        path.relative_to(folder).as_posix(): hashlib.sha256(path.read_bytes()).hexdigest()
-        for path in paths
-    }
+def _sha256(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()

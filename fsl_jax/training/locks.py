@@ -13,7 +13,8 @@ from pathlib import Path
 import filelock
 
 from fsl_jax import files
-from fsl_jax.errors import InputError
+from fsl_jax.errors import InputError, StorageError
+from fsl_jax.scratch import held
 
 _BEAT = 5.0  # Seconds between two renewals of a lease.
 _SILENT_BEATS = 6  # After so many, its holder counts as dead.
@@ -27,11 +28,11 @@ def locked(workdir: Path) -> Iterator[None]:
         with _leased(workdir / ".lease", taken):
             yield
         return
-    try:
-        lock = filelock.FileLock(workdir / ".lock").acquire(blocking=False)
-    except filelock.Timeout:
-        raise taken from None
-    with lock:
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(held(workdir / ".lock", blocking=False))
+        except filelock.Timeout:
+            raise taken from None
         yield
 
 
@@ -41,7 +42,7 @@ def _leased(path: Path, taken: InputError) -> Iterator[None]:
 
     def read() -> bytes:
         with contextlib.suppress(FileNotFoundError):
-            return path.read_bytes() if path.exists() else b""
+            return path.read_bytes()
         return b""
 
     if before := read():
@@ -72,8 +73,9 @@ def _leased(path: Path, taken: InputError) -> Iterator[None]:
     finally:
         done.set()
         thread.join()
-        if read().startswith(name):
-            path.unlink()
+        with contextlib.suppress(StorageError):  # A lease that is left behind runs out.
+            if read().startswith(name):
+                path.unlink()
 
 
 def _die() -> None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,6 +13,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from fsl_jax import files, hosts
 from fsl_jax.errors import InputError
+from fsl_jax.scratch import scratch_folder
 
 _NAME = "metrics.jsonl"
 
@@ -53,7 +53,7 @@ class _Files(Log):
         self._event(step=step + 1, session_log=SessionLog(status=SessionLog.START))
 
     def write(self, step: int, metrics: dict[str, float]) -> None:
-        with (self._local / _NAME).open("a") as file:
+        with files.naming(path := self._local / _NAME), path.open("a") as file:
             file.write(json.dumps({"step": step, **metrics}) + "\n")
         values = [Summary.Value(tag=tag, simple_value=value) for tag, value in metrics.items()]
         self._event(step=step, summary=Summary(value=values))
@@ -66,7 +66,7 @@ class _Files(Log):
 
     def _event(self, **fields: Any) -> None:
         # Not by TensorBoard's own writer, whose thread would die aloud on a full disk.
-        with self._events.open("ab") as file:
+        with files.naming(self._events), self._events.open("ab") as file:
             RecordWriter(file).write(Event(wall_time=time.time(), **fields).SerializeToString())
 
 
@@ -80,7 +80,7 @@ def open_log(workdir: Path, step: int) -> Iterator[Log]:
     with contextlib.ExitStack() as stack:
         local = workdir
         if files.is_remote(workdir):
-            local = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            local = stack.enter_context(scratch_folder())
         kept = (json.dumps(line) + "\n" for line in lines if line["step"] <= step)
         files.write(local / _NAME, "".join(kept).encode())
         log = _Files(workdir, local, step)

@@ -1,0 +1,115 @@
+"""Paths in Cloud Storage, on which a failed request never passes for a missing file."""
+
+import contextlib
+import errno
+import logging
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+from typing import Any, Self
+
+from fsl_jax.errors import InputError, StorageError, brief
+
+PREFIX = "gs://"
+
+
+class CloudPath(PurePosixPath):
+    """`gs://BUCKET/NAME`, with those of `Path`'s methods that workdirs and models need.
+
+    gcsfs's own `isdir` and `isfile` answer False when the request fails, and so does every path
+    class that is built on them. Here False means that the service listed no such name.
+    """
+
+    def __str__(self) -> str:
+        return PREFIX + self._place
+
+    def check_access(self) -> None:
+        """Refuses a bucket that does not exist, or that the user may not list."""
+        try:
+            self.exists()
+        except StorageError as error:
+            cause = error.__cause__
+            # These are gcsfs's forms of the statuses 400, 401 and 403.
+            if getattr(cause, "code", None) in (400, 401) or str(cause).startswith(
+                ("Bad Request", "Forbidden")
+            ):
+                raise InputError(f"{error} Check the name and your credentials.") from cause
+            raise
+
+    def exists(self) -> bool:
+        return bool(self._kinds())
+
+    def is_dir(self) -> bool:
+        return "directory" in self._kinds()
+
+    def is_file(self) -> bool:
+        return "file" in self._kinds()
+
+    def iterdir(self) -> Iterator[Self]:
+        inside = f"{self._place}/"
+        for entry in self._starting_with(inside):
+            # An empty object may stand for the folder itself, and gcsfs gives it another name.
+            if entry["name"].startswith(inside):
+                yield self / entry["name"].removeprefix(inside)
+
+    def glob(self, pattern: str) -> Iterator[Self]:
+        first, _, rest = pattern.partition("/")
+        for path in self.iterdir():
+            if path.match(first):
+                yield from path.glob(rest) if rest else [path]
+
+    def read_bytes(self) -> bytes:
+        with self._request() as client:
+            return client.cat_file(self._place)
+
+    def write_bytes(self, content: bytes) -> None:
+        """The object appears whole or not at all."""
+        with self._request() as client:
+            client.pipe_file(self._place, content)
+
+    def unlink(self, missing_ok: bool = False) -> None:
+        """It may always be missing: a request is sent again if its answer was lost."""
+        self._delete(self._place)
+
+    def rmtree(self) -> None:
+        for entry in self._starting_with(inside := f"{self._place}/"):
+            if entry["type"] == "file":
+                self._delete(entry["name"])
+            elif entry["name"].startswith(inside):
+                (self / entry["name"].removeprefix(inside)).rmtree()
+        self._delete(inside)
+
+    @property
+    def _place(self) -> str:
+        return "/".join(self.parts[1:])
+
+    def _delete(self, place: str) -> None:
+        with contextlib.suppress(FileNotFoundError), self._request() as client:
+            client.rm_file(place)
+
+    def _kinds(self) -> set[str]:
+        listed = self._starting_with(self._place)
+        if "/" not in self._place:  # This is the bucket itself.
+            return {"directory"}
+        return {entry["type"] for entry in listed if entry["name"] == self._place}
+
+    def _starting_with(self, start: str) -> list[dict[str, Any]]:
+        bucket, _, prefix = start.partition("/")
+        try:
+            with self._request() as client:
+                return client.ls(bucket, prefix=prefix, detail=True)
+        except FileNotFoundError as error:
+            raise InputError(f"cannot use {self}: there is no bucket named {bucket}.") from error
+
+    @contextlib.contextmanager
+    def _request(self) -> Iterator[Any]:
+        from gcsfs.core import GCSFileSystem  # Slow to import.
+
+        # It logs a traceback for each error that it also raises.
+        logging.getLogger("gcsfs").setLevel(logging.CRITICAL)
+        try:
+            # Other hosts and runs write there too, so a listing must not be remembered.
+            yield GCSFileSystem(use_listings_cache=False)
+        except FileNotFoundError as error:
+            raise FileNotFoundError(errno.ENOENT, "No such object", str(self)) from error
+        except Exception as error:  # Those of gcsfs, aiohttp and google-auth share no other base.
+            raise StorageError(f"cannot reach {self} ({brief(error)}).") from error
