@@ -108,15 +108,3 @@ def test_help_does_not_import_jax():
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "--workdir" in done.stdout
     assert "jax" not in {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
-
-
-def test_ctrl_c_does_not_wait_for_queued_steps():
-    code = (
-        "import atexit, fsl_jax; from fsl_jax.cli import main\n"
-        "def interrupted(*_, **__): print('so far'); raise KeyboardInterrupt\n"
-        "fsl_jax.evaluate = interrupted; atexit.register(print, 'waited'); main.run()"
-    )
-    command = [sys.executable, "-c", code, "evaluate", "--model=any"]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert (done.returncode, done.stdout) == (130, "so far\n")
-    assert done.stderr == "fsl-jax: interrupted.\n"

@@ -1,7 +1,6 @@
 """Few-shot image classification in JAX. Try: fsl-jax train --config=demo --workdir=runs/demo"""
 
 import argparse
-import os
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -10,6 +9,7 @@ from fsl_jax import __version__
 from fsl_jax.cli import (
     classify,
     convert,
+    ctrl_c,
     distributed,
     embed,
     evaluate,
@@ -19,7 +19,7 @@ from fsl_jax.cli import (
     train,
 )
 from fsl_jax.cli.overrides import take_overrides
-from fsl_jax.errors import InputError
+from fsl_jax.errors import InputError, StorageError
 
 _COMMANDS = {
     "prepare": prepare,
@@ -33,7 +33,6 @@ _COMMANDS = {
 }
 _DISTRIBUTED = "train", "evaluate", "reproduce"
 _WITH_DATA = "prepare", "report", *_DISTRIBUTED
-_INTERRUPTED = 130
 
 
 class _Parser(argparse.ArgumentParser):
@@ -63,20 +62,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.parse_args(arguments, args)
         with distributed.joined(args):
             _COMMANDS[vars(args).pop("command")].run(args)
-    except (InputError, FloatingPointError, OSError) as error:
+    except (InputError, FloatingPointError, OSError, StorageError) as error:
         print(f"fsl-jax: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
-        print("fsl-jax: interrupted.", file=sys.stderr)
-        return _INTERRUPTED
+        return ctrl_c.STATUS
     return 0
 
 
 def run() -> NoReturn:
     """The program itself."""
-    status = main()
-    if status == _INTERRUPTED:
-        # Files are closed by now, and an orderly exit would wait for the steps that are queued.
-        sys.stdout.flush()
-        os._exit(status)
+    with ctrl_c.enforced():
+        status = main()
+    if status == ctrl_c.STATUS:
+        ctrl_c.exit_now()
     sys.exit(status)
