@@ -1,5 +1,6 @@
 """Where arrays live, in what precision they are computed, and where compiled programs are kept."""
 
+import warnings
 from typing import Any
 
 import jax
@@ -50,8 +51,10 @@ def keep_compiled() -> None:
     """Turns JAX's persistent cache on, unless the user has chosen a place for it.
 
     It is the user's own, and not in the workdir: whoever can write to it can run code.
+    Several hosts get none. Only process 0 writes it, so with separate homes it alone would skip
+    compiling, while on GPUs the others wait for its share of the autotuning.
     """
-    if jax.config.values["jax_compilation_cache_dir"] is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None and jax.process_count() == 1:
         folder = files.cache_folder() / "compiled"
         # After a write that was cut short, JAX would cache nothing more.
         for entry in folder.glob("*-cache"):
@@ -60,5 +63,7 @@ def keep_compiled() -> None:
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
         compilation_cache.reset_cache()  # JAX looks only once.
+        # On a full disk, JAX would warn for every function, although nothing is lost.
+        warnings.filterwarnings("ignore", "Error writing persistent compilation cache")
     if jax.config.values["jax_persistent_cache_min_compile_time_secs"] == 1:  # JAX's default.
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

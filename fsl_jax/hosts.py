@@ -7,8 +7,10 @@ import contextlib
 import hashlib
 import math
 import os
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 import jax
 import numpy as np
@@ -17,8 +19,12 @@ from jax.experimental import multihost_utils
 from fsl_jax import files
 from fsl_jax.errors import InputError
 
+T = TypeVar("T")
+
 _LOOPBACK = "127.", "localhost:", "[::1]:"
 _PATIENCE = 30  # Seconds that a host which has ended waits for the others to end.
+_LOOKS = 70  # For a new file, a second apart. NFS remembers for up to 60 s that a name is missing.
+_TOKEN = ".hosts-"
 
 
 def join_hosts(
@@ -102,6 +108,28 @@ def on_lead(write: Callable[[], object]) -> None:
             write()
 
 
+def lead_first(work: Callable[[], T]) -> T:
+    """`work()` on every host. The others start when the lead is done, and find what it stored."""
+    results = []
+    gather(np.array(0))  # The hosts connect at their first exchange, and do not wait long for that.
+    for turn in (is_lead(), not is_lead()):
+        with together():
+            if turn:
+                results.append(work())
+    return results[0]
+
+
+def all_see(path: Path) -> bool:
+    """Waits until every host sees a file that the lead has written, and says whether they do."""
+    for _ in range(_LOOKS):
+        with together():
+            seen = path.exists()
+        if gather(np.array(seen)).all():
+            return True
+        time.sleep(1)
+    return False
+
+
 def check_agreement(settings: str, folder: Path) -> None:
     """Refuses hosts that were given other settings, or that do not all see the one `folder`."""
     if not _several():
@@ -109,12 +137,18 @@ def check_agreement(settings: str, folder: Path) -> None:
     digests = gather(np.frombuffer(hashlib.sha256(settings.encode()).digest(), np.uint8))
     if (differ := (digests != digests[0]).any(axis=1)).any():
         raise InputError(f"process {differ.argmax()} has another config or data than process 0.")
-    token = folder / f".{gather(np.frombuffer(os.urandom(8), np.uint8))[0].tobytes().hex()}"
-    on_lead(lambda: files.make_folder(folder))
-    on_lead(lambda: files.write(token, b""))
-    seen = gather(np.array(token.exists()))
+    token = folder / (_TOKEN + gather(np.frombuffer(os.urandom(8), np.uint8))[0].tobytes().hex())
+
+    def leave_token() -> None:
+        files.make_folder(folder)
+        for stale in list(folder.glob(f"{_TOKEN}*")):  # Left behind by a run that was killed here.
+            stale.unlink()
+        files.write(token, b"")
+
+    on_lead(leave_token)
+    seen = all_see(token)
     on_lead(token.unlink)
-    if not seen.all():
+    if not seen:
         raise InputError(f"the hosts do not share {folder}. Choose a shared or a gs:// workdir.")
 
 

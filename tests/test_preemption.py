@@ -30,11 +30,12 @@ METHODS = {"ier": ["--config=ier:glyphs", "--config.views=m4"], "osd": ["--confi
 # The program, but it waits for a signal where $HALT says, and tells us through the file `halted`.
 HALTING = """
 import os, pathlib, resource, signal, sys, time
-from fsl_jax import files
+from fsl_jax import files, hosts
 from fsl_jax.cli.main import run
 from fsl_jax.models import conv
 from fsl_jax.training import progress
 conv.conv = conv._xla_conv  # It compiles sooner.
+hosts._LOOKS = 1
 
 def halting(owner, name, due):
     real = getattr(owner, name)
@@ -136,6 +137,7 @@ def test_a_run_that_is_cut_off_again_and_again_ends_with_the_same_bits(
     assert weights(workdir) == weights(expected)
     assert untimed(workdir) == untimed(expected)
     assert sorted(path.name for path in (workdir / "checkpoints").iterdir()) == ["40", "48"]
+    assert not list(workdir.rglob(".*"))
 
 
 def test_a_full_disk_keeps_the_last_checkpoint(start, unbroken, tmp_path):
@@ -144,6 +146,7 @@ def test_a_full_disk_keeps_the_last_checkpoint(start, unbroken, tmp_path):
     _, err = finish(start("ier", workdir, "--config.epochs=4", env={"LARGEST_FILE": "8000"}), 1)
     assert "cannot save step 50" in err.splitlines()[-1]
     assert "Step 48 is kept" in err.splitlines()[-1]
+    assert "Traceback" not in err
     assert snapshot(workdir / "checkpoints") == before
 
 
@@ -173,11 +176,13 @@ def two_hosts(start, workdir, *flags, halt="", second=()):
 
 def test_two_hosts_match_one_and_outlast_sigterm_to_one(start, unbroken, tmp_path, data_dir):
     expected, workdir = unbroken("ier"), tmp_path / "run"
+    save(workdir / ".hosts-of-a-killed-run", b"")
     hosts = two_hosts(start, workdir, halt="step 16")
     hosts[1].terminate()
     for host in hosts:
         finish(host, 143)
     assert saved_steps(workdir) == [10, 16]
+    assert not list(workdir.glob(".*"))
     for ours, theirs in zip(untimed(workdir), untimed(expected)[:4], strict=True):
         assert ours == pytest.approx(theirs, rel=1e-3)
 
