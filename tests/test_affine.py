@@ -45,6 +45,11 @@ def test_every_warp_matches_scipy(warped):
         assert np.abs(picture - scipy_warp(*parameters)).max() < 0.01, parameters
 
 
+def test_a_warp_gathers_whole_pixels():
+    jaxpr = str(jax.make_jaxpr(warp)(IMAGE.astype(float), 0))
+    assert jaxpr.count("f32[20,20,3] = gather") == jaxpr.count("= gather") == 4
+
+
 def test_directions(warped):
     def picture(turns=0, right=0, down=0):
         return warped[PARAMETERS.index((turns, right, down, 1, 1, 0))]

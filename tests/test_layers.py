@@ -1,3 +1,5 @@
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -5,6 +7,7 @@ import pytest
 from flax.traverse_util import flatten_dict
 from scipy import ndimage
 
+from fsl_jax.models import layers
 from fsl_jax.models.dropout import coin_flips, drop_block, dropout
 from fsl_jax.models.layers import BatchNorm, max_pool
 from fsl_jax.models.network import Architecture, Network
@@ -42,6 +45,21 @@ def test_max_pool_matches_lax_also_on_ties(shape):
     np.testing.assert_array_equal(ours, theirs)
     dy = rng.standard_normal(ours.shape, np.float32)
     np.testing.assert_array_equal(our_vjp(dy)[0], their_vjp(dy)[0])
+
+
+def test_an_accelerators_pooling_finds_the_corner_however_the_maximum_was_rounded():
+    windows = np.random.default_rng(0).integers(1, 4, (4, 500)).astype(np.float32)
+    best = np.nextafter(windows.max(axis=0), np.inf)
+    np.testing.assert_array_equal(layers._corner_by_order(*windows, best), windows.argmax(axis=0))
+
+    def forward(x):
+        y, _ = BatchNorm().init_with_output(KEY, x, train=True)
+        return max_pool(y).sum()
+
+    lowered = jax.jit(jax.grad(forward)).trace(np.ones((1, 2, 2, 1)))
+    for platform, tests_equality in ("cpu", True), ("cuda", False), ("tpu", False):
+        text = lowered.lower(lowering_platforms=(platform,)).as_text()
+        assert bool(re.search(r"compare +EQ.*FLOAT", text)) == tests_equality
 
 
 @pytest.mark.parametrize("chance", [0.001, 0.1, 0.5])

@@ -32,7 +32,8 @@ class BatchNorm(nn.Module):
         wide = x.astype(jnp.float32)
         if train:
             mean = wide.mean(axes)
-            var = jnp.maximum((wide * wide).mean(axes) - mean * mean, 0)
+            # Not `maximum`, whose gradient tests for equality, as `_corner_by_order` avoids.
+            var = nn.relu((wide * wide).mean(axes) - mean * mean)
             count = math.prod(x.shape[:-1])
             running_mean.value += (1 - self.momentum) * (mean - running_mean.value)
             unbiased = var * (count / max(count - 1, 1))
@@ -81,9 +82,22 @@ def _window_max(windows: Array) -> Array:
 def _window_max_forward(windows: Array) -> tuple[Array, Array]:
     a, b, c, d = (windows[:, :, row, :, column] for row in (0, 1) for column in (0, 1))
     best = jnp.maximum(jnp.maximum(a, b), jnp.maximum(c, d))
-    corner = jnp.where(a == best, 0, jnp.where(b == best, 1, jnp.where(c == best, 2, 3)))
+    corner = jax.lax.platform_dependent(
+        a, b, c, d, best, cpu=_corner_by_equality, default=_corner_by_order
+    )
     # Without the barrier, XLA puts off finding the corner, and reads the input again for it.
     return jax.lax.optimization_barrier((best, corner.astype(jnp.int8)))
+
+
+def _corner_by_order(a: Array, b: Array, c: Array, d: Array, best: Array) -> Array:
+    """Ignores `best`: a GPU may compute a value twice, and the two need not be equal."""
+    top = jnp.maximum(a, b) >= jnp.maximum(c, d)
+    return jnp.where(top, jnp.where(a >= b, 0, 1), jnp.where(c >= d, 2, 3))
+
+
+def _corner_by_equality(a: Array, b: Array, c: Array, d: Array, best: Array) -> Array:
+    """The same corner, which a CPU finds sooner in this way."""
+    return jnp.where(a == best, 0, jnp.where(b == best, 1, jnp.where(c == best, 2, 3)))
 
 
 def _window_max_backward(corner: Array, gradient: Array) -> tuple[Array]:

@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.ndimage import map_coordinates
 
 from fsl_jax.views.augment import Augment
 from fsl_jax.views.transforms import ALL
@@ -51,7 +50,25 @@ def warp(image: Array, label: Array) -> Array:
     row, column = np.mgrid[:size, :size] - middle
     # Sums, because accelerators would round a matrix product's coordinates to bfloat16.
     x, y = matrix[:, 0] * column + matrix[:, 1] * row + matrix[:, 2] * size + middle
-    return jax.vmap(lambda plane: map_coordinates(plane, (y, x), order=1), 2, 2)(image)
+    return _sample(image, y, x)
+
+
+def _sample(image: Array, y: Array, x: Array) -> Array:
+    """Interpolates between whole pixels. `map_coordinates` would gather each channel by itself."""
+    size = len(image)
+    pixels, result = image.reshape(size * size, -1), jnp.zeros(())
+    for (row, down), (column, across) in itertools.product(_neighbours(y), _neighbours(x)):
+        inside = (row >= 0) & (row < size) & (column >= 0) & (column < size)
+        found = pixels.at[row * size + column].get(mode="clip")
+        result += (down * across * inside)[..., None] * found
+    return result
+
+
+def _neighbours(place: Array) -> list[tuple[Array, Array]]:
+    """The whole coordinates on either side, each with its weight."""
+    below = jnp.floor(place)
+    index, fraction = below.astype(jnp.int32), place - below
+    return [(index, 1 - fraction), (index + 1, fraction)]
 
 
 @functools.cache
