@@ -89,10 +89,13 @@ def repositories(tmp_path_factory):
 
 @pytest.fixture
 def hub(repositories, monkeypatch):
-    def download(repository, file, revision):
-        return (repositories / repository / file).resolve(strict=True)
+    def download(repository, file, **_):
+        if not (path := repositories / repository / file).exists():
+            raise LookupError(file)
+        return path
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    monkeypatch.setattr(huggingface_hub.HfApi, "model_info", lambda *_, **__: None)
     return repositories
 
 

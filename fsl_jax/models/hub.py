@@ -7,7 +7,7 @@ from typing import Any
 import safetensors.numpy
 
 from fsl_jax import devices, files
-from fsl_jax.errors import InputError
+from fsl_jax.errors import InputError, brief
 from fsl_jax.models.imports import imported_origin, translate
 from fsl_jax.models.model import Model, Preprocessing
 from fsl_jax.models.network import Architecture, Network
@@ -34,10 +34,17 @@ def download(name: str) -> Path:
 
     repository, _, revision = name.removeprefix(PREFIX).partition("@")
 
-    def fetch(file: str) -> Path:
-        return Path(huggingface_hub.hf_hub_download(repository, file, revision=revision or None))
+    # The client retries each file that it cannot reach for 23 s, so one request goes first.
+    failure = None
+    try:
+        huggingface_hub.HfApi().model_info(repository, revision=revision or None, timeout=10)
+    except Exception as error:  # The Hub's client has many, and so has the network's.
+        failure = error
 
-    errors = []
+    def fetch(file: str) -> Path:
+        options: dict[str, Any] = {"revision": revision or None, "local_files_only": bool(failure)}
+        return Path(huggingface_hub.hf_hub_download(repository, file, **options))
+
     for description, weights in (
         ("config.json", "model.safetensors"),
         ("model.json", "weights.safetensors"),
@@ -49,10 +56,13 @@ def download(name: str) -> Path:
                 return fetch(weights).parent
         except InputError:
             raise
-        except Exception as error:  # The Hub's client has many, and so has the network's.
-            errors.append(type(error).__name__)
+        except Exception as error:
+            if not failure and _is_passing(error):
+                failure = error  # From here on, only the cache is read.
+    if failure and _is_passing(failure):
+        raise ConnectionError(f"cannot fetch {name} ({brief(failure)}). Check the connection.")
     raise InputError(
-        f"cannot fetch {name} ({errors[0]}). Check the name and the connection. It must be "
+        f"cannot fetch {name}. Check the name, and that you may read it. It must be "
         f"timm's {' or '.join(_WIDTHS)} in safetensors, or a model folder of fsl-jax."
     )
 
@@ -73,6 +83,15 @@ def read_timm(name: str, folder: Path, dtype: str | None) -> Model:
         imported_origin(name, IMAGENET, "standard", size // 10),
         margin=_MARGIN,
     )
+
+
+def _is_passing(error: Exception) -> bool:
+    """Whether the network or the Hub failed, and not the name that was asked for."""
+    from huggingface_hub.errors import OfflineModeIsEnabled
+
+    if (response := getattr(error, "response", None)) is not None:
+        return response.status_code >= 500 or response.status_code in (408, 429)
+    return not isinstance(error, ValueError | LookupError | OfflineModeIsEnabled)
 
 
 def _is_timm(name: str, path: Path) -> bool:
