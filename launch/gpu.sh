@@ -16,7 +16,16 @@ fi
 
 step() { if [[ $dry ]]; then printf '%q ' "$@"; echo; else "$@"; fi; }
 
-[[ -x $venv/bin/python ]] || step "${PYTHON:-python3}" -m venv "$venv"
+# With an older Python, pip fails without saying why.
+recent() { step "$1" -c 'import sys; sys.exit(sys.version_info < (3, 11))'; }
+refuse() { echo "gpu.sh: $*" >&2; exit 2; }
+
+if [[ -x $venv/bin/python ]]; then
+  recent "$venv/bin/python" || refuse "$venv has a Python before 3.11. Delete it, or choose another VENV."
+else
+  recent "${PYTHON:-python3}" || refuse "Python 3.11 or newer is needed. Name one, as in PYTHON=python3.12."
+  step "${PYTHON:-python3}" -m venv "$venv"
+fi
 [[ -x $venv/bin/fsl-jax ]] || step "$venv/bin/python" -m pip install --quiet --editable "${repo}[cuda]"
 # JAX would otherwise fall back to the CPU, and train a thousand times as slowly.
 step "$venv/bin/python" -c 'import jax, sys; jax.default_backend() == "gpu" or sys.exit("JAX sees no GPU.")'

@@ -17,7 +17,9 @@
 set -uo pipefail
 
 status=0
-PYTHONUNBUFFERED=1 srun "${VENV:-.venv-cuda}/bin/fsl-jax" "$@" --distributed || status=$?
+# In Slurm 22.05, srun does not inherit --cpus-per-task, and one core leaves none for decoding.
+PYTHONUNBUFFERED=1 srun --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" \
+  "${VENV:-.venv-cuda}/bin/fsl-jax" "$@" --distributed || status=$?
 # 143: the signal before the time limit came, and the run has saved.
 if ((status == 143)); then scontrol requeue "$SLURM_JOB_ID"; fi
 exit "$status"

@@ -11,7 +11,7 @@ usage: launch/tpu.sh ACTION --name=NAME --zone=ZONE --project=PROJECT [OPTION...
   setup    copy this clone to every worker, and install it
   run      start `fsl-jax COMMAND` on every worker, detached
   watch    wait for COMMAND to end; after a pre-emption, make the TPU again and resume
-  logs     follow a worker's log
+  logs     follow the workers' logs
   delete   delete the TPU, which ends its billing
 
   --type=TYPE         the accelerator (default: v5litepod-8)
@@ -20,8 +20,10 @@ usage: launch/tpu.sh ACTION --name=NAME --zone=ZONE --project=PROJECT [OPTION...
   --queued            wait in a queue until there is capacity
   --before=SHELL      run on every worker after installing, as to fetch prepared data
   --delete-when-done  for start and watch: delete the TPU once COMMAND has succeeded
-  --worker=N          whose log to follow (default: 0)
+  --worker=N          whose log to follow (default: all, since any of them may be process 0)
   --poll=SECONDS      between two looks at the TPU (default: 60)
+  --patience=LOOKS    how long a repair may last, and how long a job must run for its earlier
+                      failures to be forgotten (default: 60)
   --dry-run           print every gcloud command, and run none
 END
 }
@@ -39,8 +41,8 @@ quote() {
   printf '%s' "$line"
 }
 
-action=${1:-} name="" zone="" project="" type=v5litepod-8 runtime="" before="" worker=0 poll=60
-spot="" queued="" dry="" delete_when_done="" workdir="" output="" job=()
+action=${1:-} name="" zone="" project="" type=v5litepod-8 runtime="" before="" worker=all
+poll=60 patience=60 spot="" queued="" dry="" delete_when_done="" workdir="" output="" job=() sent=()
 case $action in
   start | create | setup | run | watch | logs | delete) shift ;;
   -h | --help) usage; exit ;;
@@ -48,7 +50,8 @@ case $action in
 esac
 while (($#)); do
   case $1 in
-    --name=* | --zone=* | --project=* | --type=* | --runtime=* | --before=* | --worker=* | --poll=*)
+    --name=* | --zone=* | --project=* | --type=* | --runtime=* | --before=* | --worker=* | --poll=* | \
+      --patience=*)
       key=${1%%=*}
       printf -v "${key#--}" '%s' "${1#*=}" ;;
     --spot) spot=1 ;;
@@ -63,10 +66,25 @@ done
 [[ $name && $zone && $project ]] || refuse "give --name, --zone and --project."
 [[ $name =~ ^[a-z][a-z0-9-]*$ ]] || refuse "--name takes small letters, digits and hyphens."
 [[ $poll =~ ^[0-9]+$ ]] || refuse "--poll takes whole seconds."
+[[ $patience =~ ^[1-9][0-9]*$ ]] || refuse "--patience takes a number of looks, from 1."
 if [[ $action =~ ^(start|run|watch)$ ]]; then
   ((${#job[@]})) || refuse "give fsl-jax's command after --, as in: -- train --config=ier --workdir=gs://BUCKET/ier"
   last=""
-  for word in "${job[@]}"; do
+  for i in "${!job[@]}"; do
+    word=${job[i]} flag=""
+    [[ $word =~ ^--(config|plugin)= ]] && flag=${word%%=*}=
+    if [[ $flag || $last =~ ^--(config|plugin)$ ]]; then
+      value=${word#"$flag"}
+      file=${value%%:*}
+      here=${file/#\~/${HOME:-}}
+      # The job runs in a folder of its own, so it is sent a copy of each Python file that it names.
+      if [[ $file == *.py && -f $here ]]; then
+        sent[i]=$here
+        job[i]=$flag../sent/$i/${file##*/}${value#"$file"}
+      elif [[ $file == *.py && ! $before ]]; then
+        refuse "$file does not exist here, and there is no --before to make it on the TPU."
+      fi
+    fi
     [[ $last == --workdir ]] && workdir=$word
     [[ $word == --workdir=* ]] && workdir=${word#*=}
     [[ $last == --output ]] && output=$word
@@ -147,13 +165,24 @@ fsl/tools/bin/uv pip install --quiet --python=fsl/venv --reinstall-package=fsl-j
 
 # The job holds fsl/lock while it lives, and leaves its exit status in fsl/status.
 run() {
-  local cache=() command
+  local cache=() command i unpack=""
+  if ((${#sent[@]})); then
+    # Packed once, so that editing a file does not change a job that is started again.
+    if [[ ! -f $scratch/sent.tar.gz ]]; then
+      for i in "${!sent[@]}"; do
+        mkdir -p "$scratch/sent/$i" && cp -- "${sent[i]}" "$scratch/sent/$i" || return
+      done
+      COPYFILE_DISABLE=1 tar -czf "$scratch/sent.tar.gz" -C "$scratch" sent || return
+    fi
+    tpus tpu-vm scp "$scratch/sent.tar.gz" "$name:" --worker=all || return
+    unpack="tar -xzf sent.tar.gz -C fsl; "
+  fi
   # With the workdir, compiled programs outlast the VM.
   [[ $workdir != gs://* ]] || cache=("JAX_COMPILATION_CACHE_DIR=${workdir%/}/compiled")
   command=$(quote env PYTHONUNBUFFERED=1 ${cache[@]+"${cache[@]}"} "../venv/bin/fsl-jax" "${job[@]}" --distributed)
   on all "set -e; exec 9>fsl/lock
 flock -n 9 || { echo 'A job is running here already.' >&2; exit 1; }
-rm -f fsl/status; mkdir -p fsl/work; cd fsl/work
+${unpack}rm -f fsl/status; mkdir -p fsl/work; cd fsl/work
 nohup setsid sh -c $(quote "$command; echo \$? >../status") >>../log 2>&1 </dev/null &"
 }
 
@@ -163,7 +192,7 @@ job_state() {
 }
 
 watch() {
-  local vm state request restarts=0 remaking=""
+  local vm state request restarts=0 remaking="" now last="" looks=0
   if [[ $dry ]]; then
     vm_state && job_state
     say "# After a pre-emption:"
@@ -174,13 +203,23 @@ watch() {
   while true; do
     # A question that fails is only asked again: it is no reason to delete anything.
     vm=$(vm_state) || vm=unknown
+    state=""
+    [[ $vm != READY ]] || state=$(job_state) || state=unknown
+    now="$name is ${vm:-not there}${state:+, and the job is $state}."
+    [[ $state =~ ^(running|unknown|)$ ]] || now="" # An end is reported below.
+    if [[ $now == "$last" ]]; then
+      looks=$((looks + 1))
+    else
+      last=$now looks=1
+      [[ ! $now ]] || say "$now"
+    fi
     case $vm in
       READY)
         remaking=""
-        state=$(job_state) || state=unknown
         case $state in
           0) break ;;
-          running | unknown) ;;
+          running) ((looks < patience)) || restarts=0 ;;
+          unknown) ;;
           # 1, 134, 137 and 143 are also what the loss of another worker looks like.
           bare | lost | 1 | 134 | 137 | 143)
             if ((++restarts > 3)); then
@@ -193,7 +232,14 @@ watch() {
             say "The job failed with status $state. See: $(again logs)"
             return 1 ;;
         esac ;;
-      PREEMPTED | TERMINATED | "")
+      STOPPED)
+        say "$name has been stopped. Start it with gcloud, and then watch it again."
+        return 1 ;;
+      PREEMPTED | TERMINATED | "" | REPAIRING | HIDDEN | UNKNOWN)
+        if [[ $vm =~ ^(REPAIRING|HIDDEN|UNKNOWN)$ ]] && ((looks < patience)); then
+          sleep "$poll" # It may come back.
+          continue
+        fi
         request=$(queue_state) || request=unknown
         if [[ ! $vm && $request && ! $request =~ ^(SUSPENDED|FAILED)$ ]]; then
           sleep "$poll" # It has its place in the queue.
@@ -201,11 +247,11 @@ watch() {
         fi
         # What has gone without a trace was deleted on purpose.
         if [[ $workdir != gs://* || ! ($vm || $request || $remaking) ]]; then
-          say "$name is ${vm:-gone}. It is made again only after a pre-emption, for a gs:// workdir."
+          say "It is made again only if the cloud took it away, and only for a gs:// workdir."
           return 1
         fi
-        say "$name is ${vm:-gone}. Making it again."
-        restarts=0 remaking=1
+        say "Making it again."
+        restarts=0 remaking=1 last=""
         { delete && create && setup && run; } || say "That failed, and will be tried again." ;;
     esac
     sleep "$poll"

@@ -15,6 +15,9 @@ CLOUD = Path(os.environ["CLOUD"])
 HOMES = [CLOUD / "vm" / worker for worker in "01"]
 FSL_JAX = f"""#!{sys.executable} -S
 import json, os, sys
+for word in sys.argv:
+    if ".py" in word:
+        open("read", "a").write(open(word.split("=")[-1].split(":")[0]).read())
 job = dict(arguments=sys.argv[1:], cache=os.environ.get("JAX_COMPILATION_CACHE_DIR"))
 open("{CLOUD}/jobs", "a").write(json.dumps(job) + "\\n")
 open("written", "w").close()
@@ -53,6 +56,10 @@ def show(kind):
         sys.exit("ERROR: unreachable")
     if kind == "tpu-vm" and happens("preempt"):
         (CLOUD / kind).write_text("PREEMPTED")
+    for state in ("STOPPED", "REPAIRING", "HIDDEN", "READY"):
+        if kind == "tpu-vm" and happens(state):
+            (CLOUD / kind).write_text(state)
+            break
     if (CLOUD / kind).exists():
         print((CLOUD / kind).read_text())
         if kind == "queued-resources":

@@ -33,7 +33,8 @@ class Cloud:
         place = "--name=tpu-1", "--zone=z", "--project=p", "--poll=0"
         command = LAUNCH / "tpu.sh", action, *place, *options
         env = {"CLOUD": str(self.folder), "PATH": f"{self.folder / 'bin'}:{os.environ['PATH']}"}
-        return subprocess.run(command, env=env, capture_output=True, text=True, timeout=60)
+        pipes = {"capture_output": True, "text": True}
+        return subprocess.run(command, cwd=self.folder, env=env, timeout=60, **pipes)
 
     def lines(self, name):
         path = self.folder / name
@@ -98,6 +99,43 @@ def test_a_job_that_fails_is_reported_and_its_tpu_kept(status, starts, cloud):
     assert "is billed" in done.stderr
 
 
+def test_failures_far_apart_do_not_add_up(cloud):
+    """Each start runs for one look and then fails. That is long, with so little patience."""
+    done = cloud("start", "--patience=1", "--", *JOB, "--exit=1", plot=["running"] * 2)
+    assert done.returncode == 1
+    assert len(cloud.lines("jobs")) == 2 * 5
+
+
+@pytest.mark.parametrize(
+    ("plot", "status", "made"),
+    [
+        (["STOPPED"], 1, 1),
+        (["REPAIRING", "READY"], 0, 1),
+        (["REPAIRING"], 0, 2),
+        (["HIDDEN"], 0, 2),
+    ],
+)
+def test_no_state_is_watched_for_ever_in_silence(plot, status, made, cloud):
+    done = cloud("start", "--patience=2", "--", *JOB, plot=plot)
+    assert (done.returncode, cloud.changes().count("tpu-vm create")) == (status, made)
+    assert done.stderr.count(f"tpu-1 is {plot[0]}.") == 1
+
+
+def test_the_python_files_that_a_job_names_go_with_it(cloud):
+    for folder in ("my configs", "plugins"):
+        (cloud.folder / folder).mkdir()
+        (cloud.folder / folder / "mine.py").write_text(f"[{folder}]")
+    job = "--config=my configs/mine.py:fc100,small", "--plugin", "plugins/mine.py"
+    assert cloud("start", "--", "train", *job).returncode == 0
+    read = [path.read_text() for path in cloud.folder.glob("vm/*/fsl/work/read")]
+    assert read == ["[my configs][plugins]"] * 2
+    assert cloud.lines("jobs")[0]["arguments"][1].endswith("mine.py:fc100,small")
+
+
+def test_logs_come_from_every_worker(cloud):
+    assert "--worker=all" in cloud("logs", "--dry-run").stderr
+
+
 def test_setting_up_again_keeps_what_a_job_wrote(cloud):
     cloud("start", "--", "train", "--workdir=runs/a")
     cloud("setup")
@@ -129,6 +167,7 @@ def test_a_dry_run_prints_the_commands_of_a_real_one(cloud):
     [
         (["--spot", "--", "train", "--workdir", "runs/a"], "runs/a would be lost"),
         (["--delete-when-done", "--", "evaluate", "--output=a.json"], "a.json would be lost"),
+        (["--", "train", "--config=absent.py:fc100"], "absent.py does not exist"),
         (["--config=ier"], "unknown option"),
         ([], "after --"),
         (["--type=v5e-8", "--", *JOB], "v5litepod"),
@@ -148,7 +187,10 @@ RECORD = (
 
 @pytest.mark.parametrize("has_gpu", [True, False])
 def test_one_gpu_machine(has_gpu, tmp_path):
-    program(tmp_path / "bin" / "python", RECORD.format("python", int(not has_gpu)))
+    program(
+        tmp_path / "bin" / "python",
+        RECORD.format("python", f"{not has_gpu} and 'jax' in sys.argv[2]"),
+    )
     program(tmp_path / "bin" / "fsl-jax", RECORD.format("job", 0))
     env = os.environ | {"VENV": str(tmp_path)}
     done = subprocess.run([LAUNCH / "gpu.sh", *JOB], cwd=tmp_path, env=env, capture_output=True)
@@ -160,12 +202,26 @@ def test_one_gpu_machine(has_gpu, tmp_path):
     assert Cloud(tmp_path).lines("job") == [JOB] * has_gpu
 
 
+@pytest.mark.parametrize(("folder", "remedy"), [("venv", "Delete it"), ("system", "PYTHON=")])
+def test_an_old_python_is_refused(folder, remedy, tmp_path):
+    old = tmp_path / folder / "bin" / "python"
+    program(old, "import sys; sys.version_info = (3, 10); exec(sys.argv[2])")
+    env = os.environ | {"VENV": str(tmp_path / "venv"), "PYTHON": str(old)}
+    done = subprocess.run([LAUNCH / "gpu.sh", *JOB], env=env, capture_output=True, text=True)
+    assert done.returncode == 2
+    assert remedy in done.stderr
+    assert [path.name for path in tmp_path.iterdir()] == [folder]
+
+
 @pytest.mark.parametrize(("status", "requeued"), [(0, False), (2, False), (143, True)])
 def test_slurm_requeues_only_a_run_that_has_saved(status, requeued, tmp_path):
     program(tmp_path / "bin" / "srun", RECORD.format("srun", status))
     program(tmp_path / "bin" / "scontrol", RECORD.format("scontrol", 0))
     env = {"PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}", "SLURM_JOB_ID": "7"}
+    env["SLURM_CPUS_PER_TASK"] = "6"
     done = subprocess.run(["bash", LAUNCH / "slurm.sbatch", *JOB], cwd=tmp_path, env=env)
     assert done.returncode == status
-    assert Cloud(tmp_path).lines("srun") == [[".venv-cuda/bin/fsl-jax", *JOB, "--distributed"]]
+    assert Cloud(tmp_path).lines("srun") == [
+        ["--cpus-per-task=6", ".venv-cuda/bin/fsl-jax", *JOB, "--distributed"]
+    ]
     assert Cloud(tmp_path).lines("scontrol") == [["requeue", "7"]] * requeued

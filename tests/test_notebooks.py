@@ -29,6 +29,19 @@ def execute(data_dir, tmp_path, monkeypatch):
     return run
 
 
+def test_a_failed_install_shows_what_pip_said(tmp_path):
+    tour, other = (nbformat.read(path, as_version=4) for path in LAUNCH.glob("*.ipynb"))
+    (install,) = (cell for cell in tour.cells if "pip" in cell.source)
+    assert install in other.cells
+    (tmp_path / "pip.py").write_text("import sys; sys.exit(f'No {sys.argv[1:]}')")
+    start = "import importlib.util; importlib.util.find_spec = lambda *_: None\n"
+    install.source = f"{start}SOURCE, EXTRA = 'file:///a b', 'tpu'\n{install.source}"
+    nbclient.execute(nbformat.v4.new_notebook(cells=[install]), str(tmp_path), allow_errors=True)
+    *printed, error = install.outputs
+    assert "No ['install', 'fsl-jax[tpu] @ file:///a b']" in "".join(out.text for out in printed)
+    assert "The install failed" in error.evalue
+
+
 def test_the_tour(execute):
     outputs = execute("tour.ipynb", DATA="glyphs", CHANGES=TINY)
     assert sum("image/png" in output for output in outputs) == 3
