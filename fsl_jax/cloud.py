@@ -66,6 +66,11 @@ class CloudPath(PurePosixPath):
         with self._request() as client:
             client.pipe_file(self._place, content)
 
+    def rename(self, target: Self) -> None:
+        """For a file. The copy is whole before the original goes."""
+        target.write_bytes(self.read_bytes())
+        self.unlink()
+
     def unlink(self, missing_ok: bool = False) -> None:
         """It may always be missing: a request is sent again if its answer was lost."""
         self._delete(self._place)

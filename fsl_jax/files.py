@@ -17,6 +17,9 @@ from fsl_jax.scratch import scratch_folder
 
 PathLike = str | os.PathLike[str]
 
+# Unlike the errors of a failing disk or network, these would come again.
+_UNUSABLE = FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError
+
 
 def local_path(path: PathLike) -> Path:
     """A path as the user typed it. `Path` alone would turn gs://bucket into a local folder."""
@@ -125,7 +128,7 @@ def read_versioned_json(path: Path, newest: int) -> dict[str, Any]:
     try:
         content = read_json(path)
         version = int(content["format_version"])
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except (*_UNUSABLE, ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} is damaged or was not written by fsl-jax.") from error
     refuse_newer(path, version, newest)
     return content

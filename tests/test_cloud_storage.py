@@ -13,7 +13,7 @@ from helpers import read_metrics
 from stand_in_storage import Storage
 
 import fsl_jax
-from fsl_jax import files
+from fsl_jax import files, outputs
 from fsl_jax.cli.main import main
 from fsl_jax.errors import StorageError
 from fsl_jax.models.export import exported_step, saved_steps
@@ -92,6 +92,8 @@ def test_paths_answer_as_local_ones_do(bucket, tmp_path):
             files.write(root / name, name.encode())
         yield [path.relative_to(root).parts for path in root.glob("run/stages/*/log")]
         files.move(root / "run/stages/1", root / "moved")
+        outputs.write(root / "run.txt", b"other")
+        yield [(root / name).read_bytes() for name in ("run.txt", "run.1.txt")]
         yield files.names_in(root), files.names_in(root / "run"), files.names_in(root / "absent")
         for name in ("", "run", "ru", "run.txt", "run/a b#1", "run/stages/1", "moved/other"):
             yield (root / name).exists(), (root / name).is_dir(), (root / name).is_file()
