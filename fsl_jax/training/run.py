@@ -46,8 +46,7 @@ def train(
         The test classes' results, as in `results.json`, or None if `eval.episodes` is 0.
     """
     devices.keep_compiled()
-    with hosts.together():
-        plan = _plan(config, workdir, data_dir, fetch=True)
+    plan = hosts.lead_first(lambda: _plan(config, workdir, data_dir, fetch=True))
     last, last_record = plan[-1]
     hosts.check_agreement(shared_settings(last_record), last.workdir)
     with contextlib.ExitStack() as stack:

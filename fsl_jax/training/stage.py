@@ -99,6 +99,7 @@ class Stage:
             save_model(model, self.workdir / "model")
 
         hosts.on_lead(export)
+        hosts.all_see(self.workdir / "model" / "model.json")  # The next stage reads it.
         return model
 
     def _described(self, model: Model) -> Model:
