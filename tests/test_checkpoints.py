@@ -69,7 +69,7 @@ import collections, pathlib, resource, sys, time
 import numpy as np
 from fsl_jax.training import checkpoints
 state = collections.namedtuple("State", "step weights")(np.array(3), list(np.random.rand(50, 3000)))
-resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+resource.setrlimit(resource.RLIMIT_FSIZE, (8000, 8000))
 try:
     checkpoints._write(pathlib.Path(sys.argv[1]), state)
 except OSError as error:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 PROGRAM = """
-import atexit, gc, os, signal, threading, time
+import atexit, gc, os, signal, sys, threading, time
 import fsl_jax
 from fsl_jax.cli import ctrl_c, main
 
@@ -26,6 +26,16 @@ def in_a_collection():
     print("went on")
 
 def in_an_import():
+    class Crashing:
+        def find_spec(*_):
+            try:
+                press()
+            finally:
+                os._exit(11)
+    sys.meta_path.insert(0, Crashing())
+    import anything
+
+def as_another_error():
     try:
         press()
     except KeyboardInterrupt as error:
@@ -64,6 +74,7 @@ main.run()
         ("plainly", "tidied\n"),
         ("in_a_collection", ""),
         ("in_an_import", ""),
+        ("as_another_error", ""),
         ("in_a_bare_except", ""),
         ("in_a_compilation", ""),
         ("while_training", "saved\n"),

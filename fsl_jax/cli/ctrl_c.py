@@ -1,8 +1,8 @@
 """Makes Ctrl-C end the program, whatever it is doing.
 
 A `KeyboardInterrupt` alone does not. Python drops one that is raised in a garbage collector's
-callback, and JAX has such a callback. An import may turn it into another error, and it is not
-raised at all until XLA has finished compiling.
+callback, and JAX has such a callback. A compiled module may crash if it meets one while it is
+imported, a library may catch it, and it is not raised at all until XLA has finished compiling.
 """
 
 import contextlib
@@ -13,7 +13,9 @@ import socket
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Iterator
+from types import FrameType
 from typing import Any, NoReturn
 
 STATUS = 130
@@ -26,9 +28,12 @@ def enforced() -> Iterator[None]:
     """Holds until the process ends, except while training defers signals in order to save."""
     pressed = False
 
-    def interrupt(*_: object) -> NoReturn:
+    def interrupt(_: int, frame: FrameType | None) -> NoReturn:
         nonlocal pressed
         pressed = True
+        callers = (caller.f_code.co_filename for caller, _ in traceback.walk_stack(frame))
+        if any(name.startswith("<frozen importlib") for name in callers):
+            exit_now()
         raise KeyboardInterrupt
 
     def dropped(unraisable: Any) -> None:
