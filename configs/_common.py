@@ -124,6 +124,8 @@ def base(argument: str, schedule: Schedule) -> ConfigDict:
         "drop_rate": 0.1,
         "dropblock_ramp_steps": 40_000,
         "head_layers": 2,
+        "cosine_scale": placeholder(float),
+        "joint_labels": False,
     }
     c.loss = {
         "class": 1.0,

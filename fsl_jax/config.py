@@ -152,6 +152,7 @@ _RULES: dict[str, Rule] = {
     "model.drop_rate": _BELOW_ONE,
     "model.dropblock_ramp_steps": _whole(1),
     "model.head_layers": _whole(0),
+    "model.cosine_scale": _optional(_POSITIVE),
     "loss": _NOT_NEGATIVE,
     "invariance.dimensions": _whole(1),
     "invariance.temperature": _POSITIVE,

@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array, lax
 
 from fsl_jax.fewshot.logistic import logistic_regression
-from fsl_jax.objectives.bank import unit
+from fsl_jax.models.heads import unit
 
 _SHARPNESS, _ROUNDS = 10.0, 10  # Of soft k-means.
 

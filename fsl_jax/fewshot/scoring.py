@@ -97,9 +97,9 @@ def score_classifier(model: Model, split: Split) -> list[dict[str, Any]]:
 
 
 def base_logits(model: Model, split: Split) -> np.ndarray:
-    head = model.variables["params"]["classifier"]["output"]
-    features = plain_features(Encoder((model,)), split)
-    return features @ np.asarray(head["kernel"]) + np.asarray(head["bias"])
+    head, weights = model.network.architecture.classifier(), model.variables["params"]["classifier"]
+    outputs: Any = head.apply({"params": weights}, plain_features(Encoder((model,)), split))
+    return np.asarray(outputs["class_logits"])
 
 
 def mean_and_interval(values: np.ndarray) -> tuple[float, float | None]:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from fsl_jax.errors import choose
-from fsl_jax.models.layers import BatchNorm, linear
+from fsl_jax.models.heads import Classifier, Head
 from fsl_jax.models.resnet12 import ResNet12
 from fsl_jax.models.resnet18 import ResNet18
 from fsl_jax.models.resnet50 import ResNet50
@@ -38,31 +38,27 @@ class Architecture:
     classes: int
     transforms: int
     invariant_dimensions: int
+    cosine_scale: float | None = None
+    joint_labels: bool = False
 
     def __post_init__(self) -> None:
         choose("backbone", self.backbone, BACKBONES)
         object.__setattr__(self, "widths", tuple(self.widths))  # JSON gives a list; jit hashes it.
 
+    @property
+    def joint_transforms(self) -> int:
+        """The transformations that the classifier tells apart, in place of a head of their own."""
+        return self.transforms if self.joint_labels else 0
 
-class Head(nn.Module):
-    """Hidden layers as wide as the feature, then a linear one."""
-
-    outputs: int
-    hidden_layers: int
-
-    @nn.compact
-    def __call__(self, x: Array, *, train: bool) -> Array:
-        for number in range(1, self.hidden_layers + 1):
-            x = linear(x, x.shape[-1], name=f"linear_{number}")
-            x = nn.relu(BatchNorm(name=f"norm_{number}")(x, train=train))
-        return linear(x, self.outputs, name="output")
+    def classifier(self) -> Classifier:
+        return Classifier(self.classes, self.joint_transforms, self.cosine_scale, name="classifier")
 
 
 class Network(nn.Module):
     """Normalised images [..., H, W, 3] to float32 outputs [..., D].
 
     The outputs are `features`, `class_logits` and, where their heads exist, `transform_logits`
-    and `invariant` (not normalised).
+    and `invariant` (not normalised). With joint labels, there are `joint_logits` too.
     """
 
     architecture: Architecture
@@ -76,13 +72,14 @@ class Network(nn.Module):
         flat = images.reshape(-1, *images.shape[-3:]).astype(self.dtype)
         features = backbone(flat, train=train, ramp=jnp.minimum(step / a.dropblock_ramp_steps, 1))
         outputs = {"features": features}
-        for output, name, size, hidden_layers in (
-            ("class_logits", "classifier", a.classes, 0),
-            ("transform_logits", "equivariance_head", a.transforms, a.head_layers),
-            ("invariant", "invariance_head", a.invariant_dimensions, a.head_layers),
+        if a.classes:
+            outputs |= a.classifier()(features)
+        for output, name, size in (
+            ("transform_logits", "equivariance_head", a.transforms),
+            ("invariant", "invariance_head", a.invariant_dimensions),
         ):
-            if size:
-                outputs[output] = Head(size, hidden_layers, name=name)(features, train=train)
+            if size and output not in outputs:
+                outputs[output] = Head(size, a.head_layers, name=name)(features, train=train)
         return {
             name: value.reshape(*images.shape[:-3], -1).astype(jnp.float32)
             for name, value in outputs.items()

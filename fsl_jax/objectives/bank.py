@@ -1,13 +1,9 @@
 """IER's memory bank: a plain [images, D] array, a running mean of each image's embedding."""
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 
-
-def unit(x: Array) -> Array:
-    """Scales the last axis to length 1. Zero stays zero, with a finite gradient."""
-    return x * jax.lax.rsqrt(jnp.maximum(jnp.sum(x * x, axis=-1, keepdims=True), 1e-24))
+from fsl_jax.models.heads import unit
 
 
 def new_bank(key: Array, rows: int, dimensions: int) -> Array:

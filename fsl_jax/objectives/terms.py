@@ -4,13 +4,15 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax.numpy as jnp
 from jax import Array
 from ml_collections import ConfigDict
 
 from fsl_jax.data.loader import Batch
+from fsl_jax.models.heads import unit
 from fsl_jax.models.network import Outputs
 from fsl_jax.objectives import losses
-from fsl_jax.objectives.bank import read_bank, unit
+from fsl_jax.objectives.bank import read_bank
 from fsl_jax.views.cutmix import Mix
 from fsl_jax.views.sets import ViewSet
 
@@ -40,7 +42,12 @@ def _class(c: Context, config: ConfigDict) -> Array:
 
 
 def _equivariance(c: Context, config: ConfigDict) -> Array:
-    loss = losses.equivariance_loss(c.outputs["transform_logits"], c.transforms)
+    logits = c.outputs["transform_logits"]
+    if "joint_logits" in c.outputs:
+        # Given the image's class, so that with the class loss it makes the joint cross-entropy.
+        pairs = c.outputs["joint_logits"].reshape(*logits.shape[:2], -1, logits.shape[-1])
+        logits = jnp.take_along_axis(pairs, c.batch.labels[:, None, None, None], axis=2)[:, :, 0]
+    loss = losses.equivariance_loss(logits, c.transforms)
     return loss[:, c.views.labelled_copies]
 
 

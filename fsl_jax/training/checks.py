@@ -55,6 +55,11 @@ def _check_cutmix(config: ConfigDict) -> None:
             "draws a label for each image, which CutMix would make wrong. "
             "Set config.cutmix.share=0."
         )
+    if config.cutmix.share and config.loss.equivariance and config.model.joint_labels:
+        raise InputError(
+            "config.model.joint_labels needs one class for each copy, and CutMix gives it two. "
+            "Turn one of the two off."
+        )
     if config.cutmix.share and config.loss.invariance and views.copies == 1:
         raise InputError(
             "CutMix leaves the invariance loss's reference whole, and that is the only view. "

@@ -41,6 +41,8 @@ _LATER = "data.image_size", "data.split_seed", "data.resized_crop"
 _SINCE_0_2 = {
     "sampling.copies": None,
     "sampling.transformed_share": 0.5,
+    "model.cosine_scale": None,
+    "model.joint_labels": False,
     "optimizer.name": "sgd",
     "optimizer.nesterov": False,
     "optimizer.adamw_factor": 0.15,
