@@ -7,6 +7,7 @@ from typing import NoReturn
 
 from fsl_jax import __version__
 from fsl_jax.cli import (
+    allocator,
     classify,
     convert,
     ctrl_c,
@@ -72,6 +73,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def run() -> NoReturn:
     """The program itself."""
+    allocator.restart_with_huge_pages()
     with ctrl_c.enforced():
         status = main()
     if status == ctrl_c.STATUS:
