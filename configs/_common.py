@@ -50,6 +50,10 @@ def data_name(argument: str) -> str:
     raise no_such_data(words[0], _DATA)
 
 
+def is_benchmark(data: str) -> bool:
+    return data in _DATA
+
+
 class _Rule(NamedTuple):
     """An operation of a `FieldReference`."""
 
@@ -74,14 +78,14 @@ def _widths(backbone: str) -> tuple[int, ...]:
     return _WIDTHS.get(backbone, _WIDTHS["resnet12"])  # An unknown name is refused later.
 
 
-def _divided(divisor: int, widths: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(width // divisor for width in widths)
+def _scaled(factor: float, widths: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(int(factor * width) for width in widths)
 
 
-def narrow(c: ConfigDict, divisor: int) -> None:
-    """Divides the widths, which still follow the backbone if they did."""
+def scale_widths(c: ConfigDict, factor: float) -> None:
+    """They still follow the backbone, if they did."""
     before = copy.copy(c.model.get_ref("widths"))
-    c.model.widths = _following(before, functools.partial(_divided, divisor), tuple)
+    c.model.widths = _following(before, functools.partial(_scaled, factor), tuple)
 
 
 def base(argument: str, schedule: Schedule) -> ConfigDict:
@@ -207,7 +211,7 @@ def small(c: ConfigDict) -> None:
     # The methods that are compared on ResNet-12 share one schedule.
     c.optimizer.decay_epochs = (8,) if c.model.backbone == "resnet12" else squeezed
     c.epochs = 10
-    narrow(c, 4)
+    scale_widths(c, 1 / 4)
     c.data.images_per_class = 100
     c.invariance.negatives = 1024
     c.checkpoint_every = 100
@@ -217,15 +221,13 @@ def small(c: ConfigDict) -> None:
     c.eval.every = 2
 
 
-# In the order in which they apply: `small` shrinks whatever the others chose.
-_OPTIONS = {option.__name__: option for option in (resnet18, wrn28, logits_only, small)}
-
-
-def with_options(c: ConfigDict, argument: str) -> ConfigDict:
-    """Applies the options that `DATA[,OPTION...]` names."""
+def with_options(c: ConfigDict, argument: str, *own: Callable[[ConfigDict], None]) -> ConfigDict:
+    """Applies the options that `DATA[,OPTION...]` names: the common ones, or a config's `own`."""
+    # In the order in which they apply: `small` shrinks whatever the others chose.
+    options = {option.__name__: option for option in (resnet18, wrn28, logits_only, *own, small)}
     names = argument.removeprefix(data_name(argument)).split(",")[1:]
-    chosen = [choose("config option", name, _OPTIONS) for name in names]
-    for option in _OPTIONS.values():
+    chosen = [choose("config option", name, options) for name in names]
+    for option in options.values():
         if option in chosen:
             option(c)
     return c

@@ -1,0 +1,36 @@
+"""The accuracy of RFS for a small part of its cost: Muon, half the widths, and turned images.
+
+    fsl-jax train --config=fast:cifar_fs --workdir=runs/fast
+
+The scores, the time and what each ingredient is worth are in docs/results.md.
+"""
+
+from ml_collections import ConfigDict
+
+from fsl_jax.configs import _common
+
+
+def get_config(argument: str = "cifar_fs") -> ConfigDict:
+    c = _common.base(argument, (24, ()))
+    c.epochs = 24  # Also for data that has a schedule of its own.
+    # A folder may have too few images for a batch of 256, or for enough steps with one.
+    c.batch_size = 256 if _common.is_benchmark(c.data.name) else 64
+    c.checkpoint_every = 300
+    c.augment.jitter = min(c.augment.jitter, 0.2)
+    # One pass over each image: half are turned, and the classifier names the class and the turn.
+    c.views = "m4"
+    c.sampling.copies = 1
+    c.loss.equivariance = 1.0
+    c.model.update(joint_labels=True, drop_rate=0.0)
+    _common.scale_widths(c, 1 / 2)
+    c.optimizer.update(name="muon", learning_rate=0.02, nesterov=True, weight_decay=0.15)
+    c.optimizer.update(schedule="linear", warmup_share=0.05, decay_epochs=())
+    c.eval.every = 6
+    return _common.with_options(c, argument, long)
+
+
+def long(c: ConfigDict) -> None:
+    """Five times the FLOPs. The decay is weaker, so that it adds up to about the same."""
+    c.epochs = 54
+    _common.scale_widths(c, 3 / 2)
+    c.optimizer.weight_decay = 0.1
