@@ -9,6 +9,12 @@ def add_arguments(parser: argparse.ArgumentParser, defaults: str) -> None:
     parser.add_argument(
         "--model", required=True, action="append", help=f"{MODEL}; repeat it for an ensemble"
     )
+    parser.add_argument(
+        "--class_depth",
+        type=int,
+        metavar="N",
+        help="levels of folders that name a class: 2 for alphabet/character (default: 1)",
+    )
     group = parser.add_argument_group(f"the classifier (default: {defaults})")
     group.argument_default = argparse.SUPPRESS
     group.add_argument(

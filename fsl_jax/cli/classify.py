@@ -9,7 +9,8 @@ from fsl_jax.cli import choices
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     choices.add_arguments(parser, "cosine, centred, 2 views")
     add = parser.add_argument
-    add("--support", required=True, metavar="FOLDER", help="a folder of images for each class")
+    labelled = "a folder of images for each class, or a CSV file with the columns image and label"
+    add("--support", required=True, metavar="FOLDER_OR_CSV", help=labelled)
     add("--images", required=True, metavar="FOLDER_OR_FILE", help="the images to classify")
     add("--output", required=True, metavar="FILE.csv", help="their labels and probabilities")
     add("--sheet", metavar="FILE.html", help="also write a page of thumbnails")

@@ -10,7 +10,7 @@ from fsl_jax.cli.display import format_results
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     choices.add_arguments(parser, "the papers' logistic_regression; several may be listed")
     add = parser.add_argument
-    add("--data", help="a benchmark, a folder or tfds:NAME (default: the model's own)")
+    add("--data", help="a benchmark, a folder, a CSV file or tfds:NAME (default: the model's own)")
     add(
         "--split",
         help="train, val, test or all (default: test, but all of a folder of new classes)",
@@ -18,6 +18,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--ways", type=int, help="classes in an episode (default: 5)")
     add("--shots", type=_numbers, help="support images a class (default: 1,5)")
     add("--queries", type=int, help="query images a class (default: 15)")
+    add(
+        "--skip_short_classes",
+        action="store_true",
+        help="leave out the classes that have too few images for an episode",
+    )
     add("--episodes", type=int, default=600, help="episodes to average (default: 600)")
     add("--seed", type=int, default=0, help="fixes the episodes (default: 0)")
     add("--output", metavar="FILE.json", help="write the scores there, with their protocol")

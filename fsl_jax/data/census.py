@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from fsl_jax.data import cifar_names
 from fsl_jax.data.benchmarks import BENCHMARKS, Benchmark
+from fsl_jax.data.labels import name_key
 from fsl_jax.data.pile import Key, Rows, count_labels
 from fsl_jax.data.recognise import TIMM
 from fsl_jax.data.sources import Label, Part
@@ -104,7 +105,7 @@ def refuse_shared_classes(keys: Iterable[Key], where: str, remedy: str) -> None:
     """A class in two splits would make a score on known classes pass for a few-shot one."""
     homes: dict[str, str | None] = {}
     for split, label in keys:
-        if isinstance(label, str) and (home := homes.setdefault(label.casefold(), split)) != split:
+        if isinstance(label, str) and (home := homes.setdefault(name_key(label), split)) != split:
             raise InputError(
                 f"{where} has the class '{label}' in both {home} and {split}. {remedy}"
             )

@@ -9,9 +9,10 @@ from pathlib import Path
 from fsl_jax import files
 from fsl_jax.data import census, meta_dataset
 from fsl_jax.data.benchmarks import BENCHMARKS, Benchmark
-from fsl_jax.data.own import open_own
+from fsl_jax.data.own import open_own, say_classes
 from fsl_jax.data.pile import piled
 from fsl_jax.data.recognise import recognise
+from fsl_jax.data.scratch import remove_abandoned, scratch_folder
 from fsl_jax.data.sources import Copy, archives, arrays, download, glyphs, tfds
 from fsl_jax.data.sources.tree import walk
 from fsl_jax.data.store import Store, data_folder, is_store, read_store
@@ -40,11 +41,13 @@ def prepare(
     if csv_dir is not None and name != "mini_imagenet":
         raise InputError("only mini_imagenet takes --csv_dir.")
     if name not in _NAMES and source is None:
-        return open_data(name, data_dir, fetch=True)
+        say_classes(store := open_data(name, data_dir, fetch=True))
+        return store
     if name not in _NAMES:
         raise InputError(f"{unknown('benchmark', name, _NAMES)} Your own folder needs no --source.")
     path, folder = _locate(name, source), data_folder(data_dir) / name
     files.make_folder(folder.parent)
+    remove_abandoned(folder.parent)
     if name == meta_dataset.NAME and path:
         meta_dataset.write_index(path, folder)
         return open_data(name, data_dir)
@@ -68,24 +71,30 @@ def open_data(
     fetch: bool = False,
     size: int | None = None,
     split_seed: int = 0,
+    class_depth: int | None = None,
 ) -> Store:
-    """The store of a benchmark, a folder or `tfds:NAME`.
+    """The store of a benchmark, a folder, a CSV file of labels or `tfds:NAME`.
 
     Args:
         fetch: download what is missing, if that can be done.
         size: the images' side, for Meta-Dataset and the user's own data. Others have their own.
         split_seed: divides the user's classes, if they are not divided.
+        class_depth: the levels of the user's folders that name a class.
     """
     home = data_folder(data_dir)
+    remove_abandoned(home)
     if not isinstance(name, str) or name not in _NAMES:
         name = os.fspath(name)
         if name.startswith(tfds.PREFIX):
             root = tfds.locate(name, fetch=fetch)
-        elif (root := files.local_path(name)).is_dir():
-            name = str(root.resolve())
+        elif (root := files.local_path(name)).exists():
+            # A list that is a link names images beside the link.
+            root = root.resolve() if root.is_dir() else root.parent.resolve() / root.name
+            name = str(root)
         else:
             raise no_such_data(name, _NAMES)
-        return open_own(name, root, home, size=size or _OWN_SIZE, split_seed=split_seed)
+        size = size or _OWN_SIZE
+        return open_own(name, root, home, size=size, split_seed=split_seed, class_depth=class_depth)
     if not is_store(home / name):
         if name == "glyphs" or (fetch and _downloads(name)):
             return prepare(name, data_dir=data_dir)
@@ -131,9 +140,9 @@ def _copy(
             root = path.absolute() if path.is_dir() else path.absolute().parent
             yield recognise(benchmark, root, walk(root, home), csv_dir, scratch, path.absolute())
             return
-        with tempfile.TemporaryDirectory(prefix=".unpacked-", dir=home) as unpacked:
-            archives.unpack(path, root := Path(unpacked))
+        with scratch_folder(home) as root:
+            archives.unpack(path, root)
             try:
                 yield recognise(benchmark, root, walk(root), csv_dir, scratch)
             except InputError as error:  # The user knows the files by their archive.
-                raise InputError(str(error).replace(unpacked, str(path))) from error
+                raise InputError(str(error).replace(str(root), str(path))) from error

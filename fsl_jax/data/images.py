@@ -1,13 +1,9 @@
-"""Image files as uint8 RGB squares, the way that a viewer shows them. Pillow does the decoding."""
+"""Fits decoded images to a network's square input, on several threads."""
 
 import contextlib
-import functools
-import importlib.util
-import io
 import itertools
 import math
 import os
-import struct
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -15,41 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import numpy as np
-from PIL import ExifTags, Image
-
-from fsl_jax.errors import InputError
+from PIL import Image
 
 T = TypeVar("T")
 U = TypeVar("U")
-
-MAX_PIXELS = 150_000_000
-_HEIC = ".heic", ".heif"
-_COMMON = ".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"
-SUFFIXES = *_COMMON, *_HEIC, ".avif", ".jfif", ".pgm", ".ppm"
-# What EXIF's orientations 2 to 8 ask for.
-_UNDO = "FLIP_LEFT_RIGHT ROTATE_180 FLIP_TOP_BOTTOM TRANSPOSE ROTATE_270 TRANSVERSE ROTATE_90"
-_TURNS = {number: Image.Transpose[name] for number, name in enumerate(_UNDO.split(), start=2)}
-
-
-def open_rgb(name: str, content: bytes | None = None) -> Image.Image:
-    """The file at `name`, or else `content`: upright, and on white where it is transparent."""
-    too_large = f"the image {name} has over {MAX_PIXELS:,} pixels. Scale it down."
-    formats = _formats()
-    if name.lower().endswith(_HEIC) and "HEIF" not in formats:
-        raise InputError(f"{name} is HEIC, which needs an extra: pip install '.[heic]'.")
-    try:
-        with Image.open(name if content is None else io.BytesIO(content), formats=formats) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise InputError(too_large)
-            return as_rgb(image)
-    except InputError:
-        raise
-    except Image.DecompressionBombError as error:
-        raise InputError(too_large) from error
-    except Image.UnidentifiedImageError as error:
-        raise InputError(f"cannot read {name}: it is not an image. Replace it.") from error
-    except (OSError, SyntaxError, ValueError, EOFError, struct.error) as error:
-        raise InputError(f"cannot read {name} ({error}). Replace it.") from error
 
 
 def squash(image: Image.Image, size: int) -> np.ndarray:
@@ -118,27 +83,3 @@ def _quietly() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="PIL")
         yield
-
-
-@functools.cache
-def _formats() -> list[str]:
-    """Those of `SUFFIXES`, whatever a file is called. Some others would run outside programs."""
-    if importlib.util.find_spec("pillow_heif"):
-        importlib.import_module("pillow_heif").register_heif_opener()
-    known = Image.registered_extensions()
-    return sorted({known[suffix] for suffix in SUFFIXES if suffix in known})
-
-
-def as_rgb(image: Image.Image) -> Image.Image:
-    """Upright, in 8 bits, and with nothing transparent."""
-    if image.mode == "F" or (image.mode, image.format) == ("I", "TIFF"):
-        raise ValueError("floating-point and signed or 32-bit pixels have no fixed white")
-    image.load()
-    # Not ImageOps.exif_transpose, which writes the metadata anew and fails on any odd tag.
-    turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    image = image.copy() if turn is None else image.transpose(turn)
-    if image.mode.startswith("I"):  # Pillow would clip 16 bits to 8.
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")

@@ -1,17 +1,20 @@
 """Meta-Dataset (Triantafillou et al., 2020). Its 210 GiB stay where they are; we store an index."""
 
 import hashlib
+import math
+import zlib
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from tqdm.auto import tqdm
 
-from fsl_jax.data.images import decode_each, open_rgb, random_resized_crop, squash_unsmoothed
+from fsl_jax.data.decoding import open_rgb
+from fsl_jax.data.images import decode_each, random_resized_crop, squash_unsmoothed
 from fsl_jax.data.sources import SPLITS, tfrecords
 from fsl_jax.data.sources.meta_specs import SplitSpec, read_spec
 from fsl_jax.data.split import Hierarchy, LazyImages, Split
-from fsl_jax.data.store import Draft, Store, describe, drafting, map_array
+from fsl_jax.data.store import Draft, Store, describe, describing, drafting, map_array
 from fsl_jax.errors import InputError
 
 NAME = "meta_dataset"
@@ -69,23 +72,37 @@ def write_index(source: Path, folder: Path) -> None:
                     splits.setdefault(split, {})[name] = entry
                     complete &= entry["counts"] == own.counts
         facts = {"complete": complete, "synthetic": False, "form": "converted records"}
+        records = (root / n / f for own in splits.values() for n in own for f in own[n]["files"])
+        facts["newest_record_ns"] = max((path.stat().st_mtime_ns for path in records), default=0)
         draft.description = facts | {"records": str(root.resolve()), "sources": splits}
 
 
 def read_index(folder: Path, size: int) -> Store:
+    with describing(folder):
+        return _read_index(folder, size)
+
+
+def _read_index(folder: Path, size: int) -> Store:
     description = describe(folder)
+    newest = description.get("newest_record_ns", math.inf)
     sources: dict[str, dict[str, Split]] = {}
     for split, entries in description["sources"].items():
         for name, entry in entries.items():
             paths = [Path(description["records"], name, file) for file in entry["files"]]
+            # Reading all the records would take an hour, so their sizes and times stand for them.
             for path, length in zip(paths, entry["bytes"], strict=True):
-                if not path.is_file() or path.stat().st_size != length:
+                status = path.stat() if path.is_file() else None
+                if not status or status.st_size != length or status.st_mtime_ns > newest:
                     raise InputError(
                         f"{path} has moved or changed since it was prepared. "
                         f"Run `fsl-jax prepare {NAME} --source=FOLDER` again."
                     )
+            index = folder / f"{name}.{split}.npy"
+            starts = map_array(folder, index.stem)
+            if "starts_crc32" in entry and zlib.crc32(starts.data) != entry["starts_crc32"]:
+                raise InputError(f"{index} has changed. Run `fsl-jax prepare {NAME}` again.")
             counts, related = np.array(entry["counts"]), entry["hierarchy"]
-            images = Records(paths, counts, map_array(folder, f"{name}.{split}"), size)
+            images = Records(paths, counts, starts, size)
             hierarchy = related and Hierarchy(tuple(map(tuple, related[0])), related[1])
             own = Split(f"{name} {split}", images, tuple(entry["classes"]), counts, hierarchy)
             sources.setdefault(split, {})[name] = own
@@ -121,7 +138,8 @@ def _index(draft: Draft, name: str, folder: Path, spec: SplitSpec) -> dict[str, 
         tfrecords.parse(folder / file, tfrecords.read(folder / file, 0), "image")
         starts.append(own)
         digest.update(own.tobytes() + checksums.tobytes())
-    np.save(draft.array_file(name), np.concatenate(starts))
+    np.save(draft.array_file(name), joined := np.concatenate(starts))
     entry = spec._asdict() | {"counts": [len(own) for own in starts]}
     draft.contents[name] = [entry, digest.hexdigest()]
-    return entry | {"bytes": [(folder / file).stat().st_size for file in spec.files]}
+    lengths = [(folder / file).stat().st_size for file in spec.files]
+    return entry | {"bytes": lengths, "starts_crc32": zlib.crc32(joined.data)}

@@ -1,4 +1,4 @@
-"""The user's own data: a folder, or a set of TensorFlow Datasets. Its store is only a cache."""
+"""The user's own data: a folder, a CSV file or a TFDS set. Its store is only a cache."""
 
 import dataclasses
 import hashlib
@@ -9,37 +9,52 @@ from pathlib import Path
 
 from fsl_jax import files
 from fsl_jax.data.census import refuse_shared_classes
+from fsl_jax.data.labels import describe_classes, list_labelled
 from fsl_jax.data.pile import Rows, piled
-from fsl_jax.data.sources import SPLITS, folders, tfds
-from fsl_jax.data.sources.pictures import Picture, as_parts
+from fsl_jax.data.reading import Reader, as_parts, say
+from fsl_jax.data.sources import SPLITS, tfds
+from fsl_jax.data.sources.pictures import Picture
 from fsl_jax.data.sources.tree import walk
-from fsl_jax.data.store import Store, read_store
+from fsl_jax.data.store import Store, describe, read_store
 from fsl_jax.errors import InputError
 
 UNDIVIDED = "all"
 _WAYS = 5
+_READING_RULES = "2"  # Raise it when files are read differently, so that they are decoded anew.
 
 
-def open_own(name: str, root: Path, data_dir: Path, *, size: int, split_seed: int) -> Store:
-    """Decodes the images under `root`, unless that was done and none has changed since."""
-    tree = walk(root, skip=data_dir)
+def open_own(
+    name: str, root: Path, data_dir: Path, *, size: int, split_seed: int, class_depth: int | None
+) -> Store:
+    """Decodes the images of `root`, unless that was done and none has changed since."""
+    tree = walk(root, data_dir) if root.is_dir() else {}
     if records := tfds.find_folder(tree):
-        pictures, paths = None, [str(records / file) for file in tree[records]]
+        pictures, stamps = None, [_stamp(str(records / file)) for file in tree[records]]
     else:
-        pictures = folders.list_pictures(tree, root)
-        paths = [picture.path for picture in pictures]
-    place = data_dir / "own" / f"{_digest(str(root.resolve()))}-{size}px"
-    folder = place / _digest(*map(_stamp, paths))
+        pictures = list_labelled(root, class_depth=class_depth, tree=tree)
+        stamps = [f"{each.split} {each.label} {_stamp(each.path)}" for each in pictures]
+    depth = f"-depth{class_depth}" if class_depth else ""
+    place = data_dir / "own" / f"{_digest(str(root.resolve()))}-{size}px{depth}"
+    folder = place / _digest(_READING_RULES, *stamps)
     if not _is_whole(folder):
         _write(name, pictures or _pooled(tfds.list_pictures(records or root)), size, folder)
         for earlier in set(place.iterdir()) - {folder}:
             shutil.rmtree(earlier, ignore_errors=True)
-    store = dataclasses.replace(read_store(folder), name=name)
+    say(describe(folder).get("notes", ()))
+    store = dataclasses.replace(read_store(folder), name=name, own=True, class_depth=class_depth)
     if whole := store.splits.get(UNDIVIDED):
         shares = divide(whole.classes, split_seed)
         splits = {split: whole.only(split, own) for split, own in shares.items() if own}
         return dataclasses.replace(store, splits=splits | store.splits, split_seed=split_seed)
     return store
+
+
+def say_classes(store: Store) -> None:
+    """Prints the classes of the user's data, by split. A benchmark's are known."""
+    for name, split in store.splits.items() if store.own else ():
+        if name != UNDIVIDED:
+            counts = dict(zip(split.classes, split.counts.tolist(), strict=True))
+            say([describe_classes(counts, f"the {name} split of {store.name}")])
 
 
 def divide(classes: Sequence[str], seed: int) -> dict[str, set[str]]:
@@ -79,19 +94,21 @@ def _write(name: str, pictures: list[Picture], size: int, folder: Path) -> None:
         "to be divided by class.",
     )
     files.make_folder(folder.parents[1])
-    with piled(as_parts(pictures, size), size, folder.parents[1]) as pile:
+    parts = as_parts(pictures, reader := Reader.squashing(size))
+    with piled(parts, size, folder.parents[1]) as pile:
+        notes = reader.check_labelled([label for part in parts for label in part.labels])
         splits: dict[str, dict[str, Rows]] = {split: {} for split in (*SPLITS, UNDIVIDED)}
         for (split, label), rows in pile.classes.items():
             splits[split or UNDIVIDED][str(label)] = rows
         filled = {split: classes for split, classes in splits.items() if classes}
-        pile.write(folder, filled, complete=True, synthetic=False)
+        pile.write(folder, filled, cache=True, complete=True, synthetic=False, notes=notes)
 
 
 def _stamp(path: str) -> str:
     try:
         status = os.stat(path)  # noqa: PTH116 (there may be a million)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}. Replace it.") from error
+    except OSError:
+        return path  # Reading it will name it, along with all others that cannot be read.
     return f"{os.path.abspath(path)} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"  # noqa: PTH100
 
 

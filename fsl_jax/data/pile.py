@@ -43,11 +43,18 @@ class Pile:
             self._scratch.write(pixels)
             bar.update()
 
-    def write(self, folder: Path, splits: Mapping[str, Mapping[str, Rows]], **facts: Any) -> None:
+    def write(
+        self,
+        folder: Path,
+        splits: Mapping[str, Mapping[str, Rows]],
+        *,
+        cache: bool = False,
+        **facts: Any,
+    ) -> None:
         """Writes the store whose classes have these rows."""
         counts = {s: {c: len(rows[c]) for c in sorted(rows)} for s, rows in splits.items()}
         total = sum(sum(each.values()) for each in counts.values())
-        with drafting(folder) as draft, _bar("store", total) as bar:
+        with drafting(folder, cache=cache) as draft, _bar("store", total) as bar:
             draft.description = facts | {"splits": counts}
             for split, classes in counts.items():
                 places = [place for name in classes for _, place in sorted(splits[split][name])]

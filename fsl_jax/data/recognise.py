@@ -5,8 +5,9 @@ from typing import IO
 
 from fsl_jax.data import cifar_names
 from fsl_jax.data.benchmarks import Benchmark
+from fsl_jax.data.reading import Reader, as_parts
 from fsl_jax.data.sources import SPLITS, Copy, arrays, cifar_archive, ravi, tfds
-from fsl_jax.data.sources.pictures import Picture, as_parts, in_class_folders
+from fsl_jax.data.sources.pictures import Picture, in_class_folders
 from fsl_jax.data.sources.tree import Tree, find, walk
 from fsl_jax.errors import InputError, some
 
@@ -37,7 +38,8 @@ def recognise(
     if pictures:
         form, pictures = _choose(benchmark, pictures, walk(csv_dir) if csv_dir else tree, csv_dir)
         form = "TFDS" if records and form == "image folders" else form
-        return Copy(form, as_parts(pictures, benchmark.size, exact=benchmark.parent == "cifar100"))
+        reader = Reader.squashing(benchmark.size, exact=benchmark.parent == "cifar100")
+        return Copy(form, as_parts(pictures, reader))
     if paths:
         absent = " or ".join(split for split in SPLITS if split not in paths)
         raise InputError(f"{min(paths.values())} has no {absent} file beside it. Put that there.")

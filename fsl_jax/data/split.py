@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import hashlib
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -100,10 +101,32 @@ class Split:
         """A split of some of these classes."""
         kept = np.array([label in classes for label in self.classes])
         images = self._rows(self.starts[kept], self.counts[kept])
-        return Split(name, images, tuple(sorted(classes)), self.counts[kept])
+        return Split(name, images, tuple(c for c in self.classes if c in classes), self.counts[kept])
+
+    def hashes(self) -> np.ndarray:
+        """[N] uint64: the start of the SHA-256 of each image's pixels."""
+        batches = (self.images[row : row + 256] for row in range(0, len(self.images), 256))
+        starts = (hashlib.sha256(each.tobytes()).digest()[:8] for own in batches for each in own)
+        return np.frombuffer(b"".join(starts), "<u8")
+
+    def without_duplicates(self) -> "Split":
+        """Each image once, and none that is in several classes, since its label is in doubt."""
+        labels = self.labels
+        kept, shared = find_duplicates(self.hashes(), labels)
+        if len(rows := kept[~shared[kept]]) == len(labels):
+            return self
+        counts = np.bincount(labels[rows], minlength=len(self.classes))
+        return dataclasses.replace(self, images=_Selection([self.images], rows), counts=counts)
 
     def _rows(self, starts: np.ndarray, counts: np.ndarray) -> Images:
         return _Selection([self.images], np.concatenate([*map(np.arange, starts, starts + counts)]))
+
+
+def find_duplicates(hashes: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first row of each image in each class, and [N] whether a row's is in several classes."""
+    _, first = np.unique(np.stack([hashes, labels.astype(hashes.dtype)]), axis=1, return_index=True)
+    images, classes = np.unique(hashes[first], return_counts=True)
+    return np.sort(first), np.isin(hashes, images[classes > 1])
 
 
 def join(splits: Sequence[Split]) -> Split:

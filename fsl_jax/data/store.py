@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import json
 import os
@@ -26,6 +27,8 @@ class Store:
         complete: whether it has all of its benchmark's classes and images.
         form: the kind of copy that it was read from, if that is known.
         split_seed: what divided the classes, if they came undivided.
+        class_depth: the levels of folders that name a class, if the user chose them.
+        own: whether it is the user's data, and not a benchmark.
         sources: Meta-Dataset's data sets, by split. `splits` are those of its ILSVRC.
     """
 
@@ -37,13 +40,16 @@ class Store:
     splits: dict[str, Split]
     form: str | None = None
     split_seed: int | None = None
+    class_depth: int | None = None
+    own: bool = False
     sources: dict[str, dict[str, Split]] = dataclasses.field(default_factory=dict)
 
     @property
     def identity(self) -> dict[str, Any]:
         """What models and results record, to say which images and splits they mean."""
-        seed = {} if self.split_seed is None else {"split_seed": self.split_seed}
-        return {"name": self.name, "fingerprint": self.fingerprint, **seed}
+        choices = {"split_seed": self.split_seed, "class_depth": self.class_depth}
+        made = {key: value for key, value in choices.items() if value is not None}
+        return {"name": self.name, "fingerprint": self.fingerprint, **made}
 
     def split(self, name: str) -> Split:
         if name in ("train", "val", "test") and name not in self.splits:
@@ -52,9 +58,16 @@ class Store:
             raise InputError(f"{self.name} has no {name} split. It has {has}.{hint}")
         return choose("split", name, self.splits)
 
+    def for_episodes(self, name: str) -> Split:
+        """A split to draw episodes from. A benchmark keeps its duplicates, as in the papers."""
+        return _without_duplicates(self.split(name)) if self.own else self.split(name)
+
     def scored(self, split: str) -> dict[str, Split]:
         """What a score on `split` is made of, by source."""
-        return self.sources.get(split) or {self.name: self.split(split)}
+        return self.sources.get(split) or {self.name: self.for_episodes(split)}
+
+
+_without_duplicates = functools.lru_cache(maxsize=4)(Split.without_duplicates)
 
 
 def data_folder(data_dir: files.PathLike | None) -> Path:
@@ -67,17 +80,63 @@ def is_store(folder: Path) -> bool:
 
 
 def describe(folder: Path) -> dict[str, Any]:
-    return files.read_versioned_json(folder / "store.json", FORMAT_VERSION)
+    with describing(folder):
+        description = files.read_json(folder / "store.json")
+        files.refuse_newer(folder / "store.json", description["format_version"], FORMAT_VERSION)
+        return dict(description, fingerprint=description["fingerprint"])
+
+
+@contextlib.contextmanager
+def describing(folder: Path) -> Iterator[None]:
+    """Turns whatever a damaged `store.json` makes a block raise into a message with a remedy."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"{folder / 'store.json'} is damaged or was not written by fsl-jax. "
+            f"Delete the folder {folder}, and run `fsl-jax prepare {folder.name}` again."
+        ) from error
 
 
 def read_store(folder: Path) -> Store:
-    description = describe(folder)
-    splits = {
-        split: Split(split, map_array(folder, split), tuple(counts), np.array([*counts.values()]))
-        for split, counts in description["splits"].items()
-    }
-    facts = {key: description[key] for key in ("fingerprint", "complete", "synthetic")}
+    """It reads every byte, so that changed images are never taken for their fingerprint's."""
+    description, splits, contents = describe(folder), {}, {}
+    with describing(folder):
+        for name, counts in description["splits"].items():
+            images = map_array(folder, name)
+            splits[name] = Split(name, images, tuple(counts), np.array([*counts.values()]))
+            contents[name] = [counts, images.shape, _pixels_sha256(folder / f"{name}.npy", images)]
+        facts = {key: description[key] for key in ("fingerprint", "complete", "synthetic")}
+    in_order = all(list(split.classes) == sorted(split.classes) for split in splits.values())
+    if _fingerprint(contents) != facts["fingerprint"] or not in_order:
+        raise InputError(
+            f"the store in {folder} has changed since it was prepared, and no longer matches its "
+            f"fingerprint. Run `fsl-jax prepare {folder.name}` again to repair it."
+        )
     return Store(folder.name, folder, splits=splits, form=description.get("form"), **facts)
+
+
+def _pixels_sha256(path: Path, images: np.ndarray) -> str | None:
+    if images.dtype != np.uint8 or not images.flags.c_contiguous:
+        return None
+    status = path.stat()
+    stamp = status.st_ino, status.st_mtime_ns, status.st_ctime_ns
+    return _file_sha256(path.absolute(), status.st_size - images.nbytes, stamp)
+
+
+@functools.lru_cache(maxsize=64)
+def _file_sha256(path: Path, start: int, stamp: tuple[int, ...]) -> str:
+    """A process reads a file once for each `stamp`, and not through the map, which would stay
+    in its memory."""
+    with path.open("rb") as file:
+        file.seek(start)
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _fingerprint(contents: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(contents, sort_keys=True).encode()).hexdigest()
 
 
 def map_array(folder: Path, name: str) -> np.ndarray:
@@ -91,29 +150,31 @@ def map_array(folder: Path, name: str) -> np.ndarray:
 class Draft:
     """A store that is being written. Whoever writes an array adds what defines it to `contents`."""
 
-    def __init__(self, folder: Path, stack: contextlib.ExitStack):
-        self._folder, self._stack = folder, stack
+    def __init__(self, folder: Path, stack: contextlib.ExitStack, cache: bool):
+        self._folder, self._stack, self._cache = folder, stack, cache
         self.contents: dict[str, Any] = {}
         self.description: dict[str, Any] = {}
 
     def array_file(self, name: str) -> Path:
         path = self._folder / f"{name}.npy"
-        if path.exists() and not is_store(self._folder):
+        if path.exists() and not self._cache and not is_store(self._folder):
             raise InputError(f"{path} is in the way. Move it, or choose another --data_dir.")
         return self._stack.enter_context(files.replacing(path))
 
 
 @contextlib.contextmanager
-def drafting(folder: Path) -> Iterator[Draft]:
-    """Nothing takes its real name until all is written. An existing store is only ever renewed."""
+def drafting(folder: Path, *, cache: bool = False) -> Iterator[Draft]:
+    """Nothing takes its real name until all is written.
+
+    An existing store is only ever renewed, unless it is a `cache`, which may be replaced.
+    """
     new = not folder.exists()
     files.make_folder(folder)
     try:
         with contextlib.ExitStack() as stack:
-            yield (draft := Draft(folder, stack))
-            contents = json.dumps(draft.contents, sort_keys=True).encode()
-            fingerprint = hashlib.sha256(contents).hexdigest()
-            if is_store(folder) and describe(folder)["fingerprint"] != fingerprint:
+            yield (draft := Draft(folder, stack, cache))
+            fingerprint = _fingerprint(draft.contents)
+            if not cache and is_store(folder) and describe(folder)["fingerprint"] != fingerprint:
                 raise InputError(
                     f"{folder} already holds other images, which earlier runs may need. "
                     "Delete that folder, or choose another --data_dir."

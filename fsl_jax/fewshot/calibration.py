@@ -28,15 +28,22 @@ class Calibration(NamedTuple):
 
 
 def calibrate(
-    solver: Solver, features: np.ndarray, labels: np.ndarray, margins: Sequence[float | None]
+    solver: Solver,
+    features: np.ndarray,
+    labels: np.ndarray,
+    margins: Sequence[float | None],
+    shared: np.ndarray | bool = False,
 ) -> Calibration:
-    """For [N, D] support features, whose labels count from 0, and their models' margins."""
+    """For [N, D] support features, whose labels count from 0, and their models' margins.
+
+    An image that is `shared` between classes is never held out, since its copy would stay in.
+    """
     counts = np.bincount(labels)
     margin = float(np.mean([each or _USUAL_MARGIN for each in margins]))
     # Each class deals its images round the folds. An only image is never held out.
     places = np.empty_like(labels)
     places[labels.argsort(kind="stable")] = np.arange(len(labels))
-    folds = np.where(counts[labels] > 1, places % FOLDS, -1)
+    folds = np.where((counts[labels] > 1) & np.logical_not(shared), places % FOLDS, -1)
 
     def trial(held: np.ndarray) -> tuple[np.ndarray, float]:
         """Every image's logits, with the prior scale, if some are held out."""

@@ -72,7 +72,8 @@ class Protocol(Episodic):
             split,
             self.images_per_class,
             f"{max(self.shots)} shots and {self.queries} queries",
-            "Add images, or lower --shots or --queries (config.eval.shots, config.eval.queries).",
+            "Add images, or lower --shots or --queries (config.eval.shots, config.eval.queries). "
+            "`evaluate --skip_short_classes` leaves such classes out.",
         )
 
     def describe(self) -> dict[str, Any]:

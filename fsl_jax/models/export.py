@@ -1,5 +1,6 @@
 """The exported model folder: `weights.safetensors` and `model.json`."""
 
+import base64
 import dataclasses
 import hashlib
 import os
@@ -42,6 +43,7 @@ def save_model(model: Model, folder: Path) -> None:
     weights = serialise(model)
     files.make_folder(folder)
     files.write(folder / "weights.safetensors", weights.content)
+    hashes = model.image_hashes
     description = {
         "format_version": FORMAT_VERSION,
         "weights_sha256": weights.sha256,
@@ -51,6 +53,7 @@ def save_model(model: Model, folder: Path) -> None:
         "classes": model.classes,
         "base_mean": None if model.base_mean is None else model.base_mean.tolist(),
         "margin": model.margin,
+        "image_hashes": None if hashes is None else base64.b64encode(hashes.tobytes()).decode(),
     }
     files.write_json(folder / "model.json", description)
 
@@ -72,7 +75,9 @@ def load_model(path: files.PathLike, *, dtype: str | None = None) -> Model:
         architecture = Architecture(**description["architecture"])
         preprocessing = Preprocessing(**description["preprocessing"])
         classes, origin, mean = (description[key] for key in ("classes", "origin", "base_mean"))
-    except (FileNotFoundError, PermissionError, KeyError, TypeError) as error:
+        encoded = description.get("image_hashes")
+        hashes = np.frombuffer(base64.b64decode(encoded), "<u8") if encoded else None
+    except (FileNotFoundError, PermissionError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"the model in {folder} is incomplete: {error}. {_REMEDY}") from error
     if not whole:
         raise InputError(
@@ -86,6 +91,7 @@ def load_model(path: files.PathLike, *, dtype: str | None = None) -> Model:
         origin,
         None if mean is None else np.array(mean, np.float32),
         description.get("margin"),
+        hashes,
     )
 
 

@@ -25,7 +25,9 @@ _PIECE = 64  # Images that a CPU embeds at once.
 class Preprocessing:
     """The network's input: RGB squares of `image_size`, with statistics on the 0–1 scale.
 
-    A photo is squashed to that square or, with a `shorter_side`, scaled to that and cropped.
+    The whole of a photo is squashed to that square. A classifier that version 0.2 saved with one of
+    timm's models has a `shorter_side`: its support was scaled to that and cropped, and so are its
+    queries.
     """
 
     image_size: int
@@ -60,6 +62,7 @@ class Model:
         origin: how it was trained, as docs/formats.md describes.
         base_mean: the mean feature of the base classes, if known.
         margin: how far its one-shot answers can be trusted, if known; see fewshot/calibration.py.
+        image_hashes: `Split.hashes` of images that it has learnt from, if they are known.
     """
 
     network: Network
@@ -69,6 +72,7 @@ class Model:
     origin: dict[str, Any]
     base_mean: np.ndarray | None = dataclasses.field(default=None, repr=False)
     margin: float | None = None
+    image_hashes: np.ndarray | None = dataclasses.field(default=None, repr=False)
 
     @property
     def seen(self) -> set[str]:

@@ -1,5 +1,6 @@
 """`classify` and `embed`: from files to a file, in memory that the images' pixels do not grow."""
 
+import collections
 import contextlib
 import csv
 import sys
@@ -12,13 +13,16 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from fsl_jax import devices, files
-from fsl_jax.data.sources import folders
+from fsl_jax.data.labels import describe_classes, list_labelled
+from fsl_jax.data.reading import say
+from fsl_jax.data.sources.label_csv import as_text
+from fsl_jax.data.sources.pictures import Picture
 from fsl_jax.data.sources.tree import walk
 from fsl_jax.errors import InputError
 from fsl_jax.fewshot.encoder import Encoder, Models, load_models
 from fsl_jax.models.model import Model
 from fsl_jax.photos.estimator import FewShotClassifier
-from fsl_jax.photos.reading import Chunk, embed_chunks, list_images
+from fsl_jax.photos.reading import Chunk, embed_chunks, list_images, reader_for
 from fsl_jax.reports.sheet import Sheet
 
 _RANKS = 3  # The label and its runners-up.
@@ -37,24 +41,24 @@ def classify(
     output: files.PathLike,
     *,
     sheet: files.PathLike | None = None,
+    class_depth: int | None = None,
     **settings: Any,
 ) -> Summary:
     """Names the class of every image, in a CSV file.
 
     Args:
-        support: a folder with a folder of images for each class.
+        support: a folder with a folder of images for each class, or a CSV file of labels.
         images: a folder or a file. One that cannot be read gets a row with an `error`.
         sheet: an HTML file for thumbnails of the predictions.
+        class_depth: the levels of folders that name a class: 2 for alphabet/character.
         settings: `classifier`, `centre` and `views`, as for `FewShotClassifier`.
     """
-    if not (root := files.local_path(support)).is_dir():
-        raise InputError(f"the support {root} is not a folder.")
-    pictures, paths = folders.list_pictures(walk(root), root), list_images(images)
-    if any(picture.split for picture in pictures):
-        raise InputError(f"the support {root} has splits. Give a folder that holds the classes.")
+    paths = list_images(images)
+    pictures = _list_support(files.local_path(support), files.local_path(images), class_depth)
     table, page = _output(output, ".csv"), _output(sheet, ".html") if sheet else None
     classifier = FewShotClassifier(model, **settings)
-    classifier.fit([each.path for each in pictures], [each.label for each in pictures])
+    classifier.fit(pictures, labels := [each.label for each in pictures])
+    say([describe_classes(collections.Counter(labels), str(support))])
     names = classifier.classes_.tolist()
     ranks, contacts, unreadable = min(_RANKS, len(names)), Sheet(pictures), 0
     # Excel takes a file for UTF-8 only after a mark, which other readers may not expect.
@@ -71,13 +75,13 @@ def classify(
             for path, error in zip(own, errors, strict=True):
                 if error:
                     unreadable += 1
-                    rows.writerow([_as_text(path), *[""] * 2 * ranks, _as_text(error)])
+                    rows.writerow([as_text(path), *[""] * 2 * ranks, as_text(error)])
                     contacts.add_unreadable(path)
                     continue
                 chances = next(answers)
                 best = np.argsort(-chances, kind="stable")[:ranks]
-                cells = (cell for n in best for cell in (_as_text(names[n]), f"{chances[n]:.4f}"))
-                rows.writerow([_as_text(path), *cells, ""])
+                cells = (cell for n in best for cell in (as_text(names[n]), f"{chances[n]:.4f}"))
+                rows.writerow([as_text(path), *cells, ""])
                 contacts.add(path, names[best[0]], chances[best[0]])
     if page:
         files.write(page, contacts.html())
@@ -105,18 +109,29 @@ def embed(model: Model | files.PathLike, images: files.PathLike, output: files.P
     return Summary(len(paths), len(unreadable))
 
 
+def _list_support(support: Path, images: Path, class_depth: int | None) -> list[Picture]:
+    """The folder of images to classify is no class, although it may lie among them."""
+    tree = walk(support, images) if support.is_dir() else None
+    pictures = list_labelled(support, class_depth=class_depth, tree=tree)
+    if any(picture.split for picture in pictures):
+        raise InputError(
+            f"the support {support} has splits. Give the one that holds the labelled classes."
+        )
+    return pictures
+
+
 def _chunks(encoder: Encoder, paths: Sequence[str]) -> Iterator[tuple[Sequence[str], Chunk]]:
     """Says which images cannot be read. If that is all of them, it is an error."""
-    done, failed = 0, 0
+    done, reader = 0, reader_for(encoder)
     with tqdm(total=len(paths), unit="image", leave=False, delay=2, disable=None) as bar:
-        for chunk in embed_chunks(encoder, paths):
-            errors = [error for error in chunk.errors if error]
-            if (failed := failed + len(errors)) == len(paths):
-                raise InputError(errors[0])
-            for error in errors:
+        for chunk in embed_chunks(encoder, reader.read(paths)):
+            if len(reader.errors) == len(paths):
+                reader.refuse_errors()
+            for error in filter(None, chunk.errors):
                 bar.write(error, file=sys.stderr)
             yield paths[done : (done := done + len(chunk.errors))], chunk
             bar.update(len(chunk.errors))
+    say(reader.notes())
 
 
 def _output(path: files.PathLike, suffix: str) -> Path:
@@ -125,9 +140,3 @@ def _output(path: files.PathLike, suffix: str) -> Path:
         raise InputError(f"the output {place} must end in {suffix}, and be no folder.")
     files.make_folder(place.parent)
     return place
-
-
-def _as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    risky = cell.startswith(("\t", "\r", "\n")) or cell.lstrip().startswith(tuple("=+-@"))
-    return f"'{cell}" if risky else cell

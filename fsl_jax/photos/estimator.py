@@ -1,23 +1,24 @@
 """A scikit-learn classifier of images."""
 
 import io
-import os
 from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
-from PIL import Image
 from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fsl_jax import devices, files
+from fsl_jax.data.reading import say
+from fsl_jax.data.split import find_duplicates
 from fsl_jax.errors import InputError, choose
 from fsl_jax.fewshot.calibration import calibrate, logits_of
 from fsl_jax.fewshot.classifiers import CLASSIFIERS, Solver
 from fsl_jax.fewshot.encoder import Encoder, Models, load_models
 from fsl_jax.models.export import save_model
-from fsl_jax.photos.reading import embed_all
+from fsl_jax.photos.arguments import as_images, as_labels, plain
+from fsl_jax.photos.reading import embed_all, reader_for
 
 FORMAT_VERSION = 1
 
@@ -34,7 +35,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
     Attributes:
         classes_: the labels, sorted, in the order of `predict_proba`'s columns.
         cv_accuracy_: cross-validated on the `cv_images_` whose class has another, in percent;
-            each class counts the same.
+            each class counts the same, and the copies of an image count once.
     """
 
     def __init__(
@@ -48,7 +49,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         self.model, self.classifier, self.centre, self.views = model, classifier, centre, views
 
     def fit(self, X: Iterable[Any], y: Iterable[Any]) -> Self:
-        images, given = _listed(X), np.asarray(list(y))
+        images, given = as_images(X), as_labels(y)
         classes, labels = np.unique(given, return_inverse=True)
         if given.shape != (len(images),):
             raise InputError(f"there are {len(images)} images, and labels shaped {given.shape}.")
@@ -56,14 +57,17 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
             raise InputError("it takes images of two classes or more to learn anything.")
         choose("classifier", self.classifier, CLASSIFIERS)
         devices.keep_compiled()
-        encoder = Encoder(load_models(self.model), self.centre, self.views)
-        features = embed_all(encoder, images)
+        encoder = Encoder(load_models(self.model), bool(self.centre), plain(self.views))
+        features = embed_all(encoder, reader := reader_for(encoder), images)
+        say(reader.check_labelled(given.tolist()))
+        digests = np.frombuffer(b"".join(each.digest[:8] for each in reader.seen), "<u8")
+        kept, shared = find_duplicates(digests, labels)
         # So that the folds, and with them the probabilities, do not follow the files' names.
-        order = np.lexsort((features.sum(axis=1), labels))
+        order = kept[np.lexsort((features[kept].sum(axis=1), labels[kept]))]
         self.encoder_, self.features_, self.labels_ = encoder, features[order], labels[order]
         self.classes_, self.solver_ = classes, Solver(self.classifier, encoder.needs_support_mean)
         margins = [model.margin for model in encoder.models]
-        calibration = calibrate(self.solver_, self.features_, self.labels_, margins)
+        calibration = calibrate(self.solver_, self.features_, self.labels_, margins, shared[order])
         self.scale_, self.cv_accuracy_, self.cv_images_ = calibration
         return self
 
@@ -74,7 +78,9 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X: Iterable[Any]) -> np.ndarray:
         """[N, classes], calibrated."""
         check_is_fitted(self)
-        return self.probabilities_of(embed_all(self.encoder_, _listed(X)))
+        features = embed_all(self.encoder_, reader := reader_for(self.encoder_), as_images(X))
+        say(reader.notes())
+        return self.probabilities_of(features)
 
     def probabilities_of(self, features: np.ndarray) -> np.ndarray:
         """`predict_proba`, for images that `encoder_` has embedded."""
@@ -125,10 +131,3 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         self.classes_ = np.array(description["classes"])
         self.scale_, self.cv_accuracy_, self.cv_images_ = description["calibration"]
         return self
-
-
-def _listed(images: Iterable[Any]) -> list[Any]:
-    one_array = isinstance(images, np.ndarray) and images.shape[2:] in ((3,), (4,))
-    if one_array or isinstance(images, str | os.PathLike | Image.Image):
-        raise InputError("give a list of images, also if there is only one.")
-    return list(images)

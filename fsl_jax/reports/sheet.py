@@ -5,7 +5,8 @@ import collections
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from fsl_jax.data.images import decode_each, open_rgb
+from fsl_jax.data.decoding import open_rgb
+from fsl_jax.data.images import decode_each
 from fsl_jax.data.sources.pictures import Picture
 from fsl_jax.errors import InputError
 from fsl_jax.reports import page

@@ -9,7 +9,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from fsl_jax.data.images import decode_each, open_rgb, squash
+from fsl_jax.data.decoding import open_rgb
+from fsl_jax.data.images import decode_each, squash
 from fsl_jax.data.sources import SPLITS, Copy, Label, Part, blaming, split_named
 from fsl_jax.data.sources.pickles import load_plain, text
 from fsl_jax.data.sources.tree import Tree, find

@@ -4,10 +4,11 @@ TFDS's own `cifar100` builder needs TensorFlow to unpack and encode the images, 
 download manager runs, which holds the archive's checksum. We read the archive ourselves.
 """
 
-import tempfile
+import shutil
 from pathlib import Path
 
 from fsl_jax import files
+from fsl_jax.data.scratch import scratch_folder
 from fsl_jax.errors import InputError
 
 CIFAR100_URL = "https://www.cs.toronto.edu/~kriz/cifar-100-binary.tar.gz"
@@ -27,11 +28,11 @@ def fetch_cifar100(data_dir: Path) -> Path:
     try:
         # Offline, TFDS would retry for minutes before it said anything.
         requests.head(CIFAR100_URL, timeout=10)
-        with tempfile.TemporaryDirectory(dir=archive.parent) as scratch:
+        with scratch_folder(data_dir) as scratch:
             manager = download.DownloadManager(
                 download_dir=scratch, force_checksums_validation=True
             )
-            Path(manager.download(CIFAR100_URL)).replace(archive)
+            shutil.move(manager.download(CIFAR100_URL), archive)
     except (requests.RequestException, download.DownloadError, NonMatchingChecksumError) as error:
         raise InputError(
             f"CIFAR-100 is not in {data_dir} and could not be downloaded ({type(error).__name__}). "

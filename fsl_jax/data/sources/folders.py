@@ -1,7 +1,8 @@
 """The user's own images: a folder per class, or `train`, `val` and `test` folders of those."""
 
 import re
-import sys
+import unicodedata
+from collections.abc import Collection
 from pathlib import Path
 
 from fsl_jax.data.sources import split_named
@@ -9,46 +10,130 @@ from fsl_jax.data.sources.pictures import Picture, in_folder
 from fsl_jax.data.sources.tree import Tree
 from fsl_jax.errors import InputError, some
 
+Places = dict[Path, tuple[str, ...]]  # The names that lead to each folder that holds images.
 
-def list_pictures(tree: Tree, root: Path) -> list[Picture]:
-    """A class has the images at any depth in its folder. Other files are named, and left out."""
+_FEW_SHOT_SPLITS = {"base": "train", "novel": "test"}
+# Words that make a name look like a split's. They are grounds for a refusal, never for a split.
+_TRAIN_WORDS = {"train", "training", "background", "support"}
+_OTHER_WORDS = {"val", "valid", "validation", "test", "testing", "eval", "evaluation"}
+_OTHER_WORDS |= {"dev", "holdout", "query", "pred"}
+_FILLERS = {"data", "dataset", "set", "split", "images", "image", "imgs", "img", "photos"}
+_DEPTH = "--class_depth={0} (config.data.class_depth)"
+
+
+def list_pictures(tree: Tree, root: Path, depth: int | None) -> tuple[list[Picture], list[str]]:
+    """The images of the classes, which `depth` levels of folders name, and notes for the user."""
     filled = {folder for folder, names in tree.items() if in_folder(folder, names, None, "")}
     if not filled - {root}:
-        raise InputError(
-            f"{root} has no images in folders. Give it a folder for each class, "
-            "as in cats/1.jpg and dogs/1.jpg."
-        )
-    places = {folder: folder.relative_to(root).parts for folder in filled - {root}}
-    # Unpacking an archive often leaves a folder that only holds the real one.
-    while len(tops := {place[0] for place in places.values()}) == 1 and not _split(*tops):
-        if min(map(len, places.values())) == 1:
-            break
-        places = {folder: place[1:] for folder, place in places.items()}
-    # "train" may also be a class, and then it is in the company of other classes.
-    splits = {place[0] for place in places.values() if _split(place[0]) and len(place) > 1}
-    divided = sum(bool(split_named(name)) for name in splits) > 1 or (
-        splits and all(map(_split, tops))
-    )
+        raise InputError(f"{root} has no images in folders. {remedy(root)}")
+    places = _unwrapped({folder: folder.relative_to(root).parts for folder in filled - {root}})
+    splits = _find_splits(places)
+    if not splits and depth is None:
+        _refuse_unclear_splits(places, root)
 
-    pictures, left_out = [], []
+    pictures, left_out, merged = [], [], set()
     for folder, names in tree.items():
-        place = places.get(folder, ())
-        own = []
-        if divided and len(place) > 1 and place[0] in splits:
-            own = in_folder(folder, names, _split(place[0]), place[1])
-        elif place and not divided:
-            own = in_folder(folder, names, None, place[0])
+        split, place = None, places.get(folder, ())
+        if splits and place:
+            split = splits.get(place[0])
+            place = _within_split(place) if split else ()
+        own = in_folder(folder, names, split, "/".join(place[: depth or 1])) if place else []
+        if len(place) > (depth or 1):
+            merged.add(unicodedata.normalize("NFC", "/".join(place[: (depth or 1) + 1])))
         pictures += own
         left_out += [folder / name for name in set(names) - {picture.name for picture in own}]
     homes = {parent for folder in filled for parent in (folder, *folder.parents)}
     left_out += [folder for folder, names in tree.items() if not names and folder not in homes]
+    if not pictures:
+        raise InputError(f"{root} has splits without folders for classes. {remedy(root)}")
+    notes = []
+    if merged:
+        notes.append(
+            f"Subfolders were merged into the class above them: {some(merged)}. To make each of "
+            f"these {len(merged):,} a class, give {_DEPTH.format((depth or 1) + 1)}."
+        )
     if left_out:
         names = [str(path.relative_to(root)) for path in left_out]
-        print(f"Left out of {root}, as not images of a class: {some(names)}", file=sys.stderr)
-    return pictures
+        notes.append(f"Left out of {root}, as not images of a class: {some(names)}")
+    return pictures, notes
 
 
-def _split(folder: str) -> str | None:
-    """Also of names such as `seg_train` and `test set`, and of few-shot learning's own."""
-    named = [split for word in re.split(r"[-_ ]", folder) if (split := split_named(word))]
-    return {"base": "train", "novel": "test"}.get(folder.lower(), named[0] if named else None)
+def remedy(root: Path) -> str:
+    """How to label the images of a folder that has no classes."""
+    found = (path for pattern in ("*", "*/*") for path in root.glob(pattern + ".[cCtT][sS][vV]"))
+    if lists := [str(path) for path in found if not path.name.startswith(".")]:
+        return f"If its labels are in {some(lists)}, give that file in place of the folder."
+    return (
+        "Give it a folder for each class, as in cats/1.jpg and dogs/1.jpg, "
+        "or give a CSV file with the columns image and label."
+    )
+
+
+def _unwrapped(places: Places) -> Places:
+    """Unpacking an archive often leaves a folder that only holds the real one."""
+    while len(tops := {place[0] for place in places.values()}) == 1 and not split_named(*tops):
+        if min(map(len, places.values())) == 1:
+            break
+        places = {folder: place[1:] for folder, place in places.items()}
+    return places
+
+
+def _within_split(place: tuple[str, ...]) -> tuple[str, ...]:
+    """The names below a split's folder, past any wrapper as in train/train or train/images."""
+    split, *rest = place
+    while len(rest) > 1 and rest[0].lower() in {split.lower(), *_FILLERS}:
+        rest = rest[1:]
+    return tuple(rest)
+
+
+def _find_splits(places: Places) -> dict[str, str]:
+    """The split of each top folder that has exactly a split's name, unless those are classes."""
+    tops = {place[0] for place in places.values()}
+    nested = {place[0] for place in places.values() if len(place) > 1}
+    named = {top: split_named(top) or _FEW_SHOT_SPLITS.get(top.lower()) for top in nested}
+    splits = {top: split for top, split in named.items() if split}
+    # One such name may be a class, as "train" is among vehicles. It is a split if the rest is
+    # only unlabelled splits and its own companions, such as train_masks.
+    stems = {top.lower() for top in splits}
+    companions = {top for top in tops if split_named(top) or stems & set(_words(top))}
+    return splits if len(set(splits.values())) > 1 or companions == tops else {}
+
+
+def _refuse_unclear_splits(places: Places, root: Path) -> None:
+    """Names such as seg_train and eval, or a flat train and test, must not become classes."""
+    tops = {place[0] for place in places.values()}
+    nested = {place[0] for place in places.values() if len(place) > 1}
+    suspects = _like_splits(tops)
+    if len(tops) == 2 and any(split_named(top) == "train" for top in nested):
+        suspects = tops
+    if 2 * len(suspects) < len(tops) or len(suspects) < 2:
+        return
+    advice = "Rename them to train, val and test, or give the one that holds the classes."
+    raise InputError(
+        f"the folders {some(suspects)} in {root} look like splits, not classes. "
+        f"{advice if suspects & nested else remedy(root)} "
+        f"If they are the classes, give {_DEPTH.format(1)}."
+    )
+
+
+def _like_splits(tops: Collection[str]) -> set[str]:
+    """Names with a split's word, if two differ in little else: "positive test" and "negative
+    test" are classes, and so are "valid" and "invalid"."""
+    marks = _TRAIN_WORDS | _OTHER_WORDS
+    words = {top: own for top in tops if marks & (own := set(_words(top)))}
+    rests = {top: own - marks - _FILLERS for top, own in words.items()}
+    related = any(
+        words[one] & marks != words[other] & marks
+        and rests[one] == rests[other]
+        and (words[one] & _TRAIN_WORDS or (split_named(one) and split_named(other)))
+        for one in words
+        for other in words
+    )
+    companions = len(words) == len(tops) and any(split_named(top) == "train" for top in tops)
+    return set(words) if related or companions else set()
+
+
+def _words(name: str) -> list[str]:
+    """Also of names such as `TrainingSet`, `trainset` and `train2017`."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z]|set$|data$)", " ", name)
+    return re.findall(r"[^\W\d_]+", spaced.lower())

@@ -6,12 +6,9 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
-from fsl_jax.data.images import SUFFIXES, decode_each, open_rgb, squash
-from fsl_jax.data.sources import Part, split_named
+from fsl_jax.data.decoding import SUFFIXES
+from fsl_jax.data.sources import split_named
 from fsl_jax.data.sources.tree import Tree
-from fsl_jax.errors import InputError
 
 
 class Picture(NamedTuple):
@@ -37,23 +34,3 @@ def in_class_folders(tree: Tree) -> Iterator[Picture]:
     """Every image, with its folder's name for a label. The folder above that may name a split."""
     for folder, names in tree.items():
         yield from in_folder(folder, names, split_named(folder.parent.name), folder.name)
-
-
-def as_parts(pictures: Iterable[Picture], size: int, *, exact: bool = False) -> list[Part]:
-    """A part for each split. If `exact`, an image of another size is refused and not resized."""
-
-    def decode(picture: Picture) -> np.ndarray:
-        image = open_rgb(picture.path, picture.fetch() if picture.fetch else None)
-        if exact and image.size != (size, size):
-            raise InputError(
-                f"{picture.path} is {image.width}×{image.height} px, not {size}×{size}. Replace it."
-            )
-        return squash(image, size)
-
-    splits: dict[str | None, list[Picture]] = {}
-    for picture in pictures:
-        splits.setdefault(picture.split, []).append(picture)
-    return [
-        Part(split, [picture.label for picture in own], decode_each(decode, own))
-        for split, own in splits.items()
-    ]

@@ -11,9 +11,9 @@ Tree = dict[Path, list[str]]  # The names of the files in each folder, in order.
 _LITTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
 
 
-def walk(root: Path, skip: Path | None = None) -> Tree:
-    """Follows links, but not round in a circle, and stays out of the folder `skip`."""
-    return dict(_walk(root, {skip.resolve()} if skip else set()))
+def walk(root: Path, *skip: Path) -> Tree:
+    """Follows links, but not round in a circle, and stays out of the folders in `skip`."""
+    return dict(_walk(root, {folder.resolve() for folder in skip}))
 
 
 def _walk(folder: Path, closed: set[Path]) -> Iterator[tuple[Path, list[str]]]:

@@ -1,0 +1,70 @@
+"""The one way from a user's folder or CSV file to labelled images, and the rules for class names."""
+
+import collections
+import unicodedata
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from fsl_jax.data.reading import say
+from fsl_jax.data.sources import folders, label_csv
+from fsl_jax.data.sources.pictures import Picture
+from fsl_jax.data.sources.tree import Tree, walk
+from fsl_jax.errors import InputError
+
+_MOST_LISTED = 200  # Classes that are printed.
+
+
+def list_labelled(
+    source: Path, *, class_depth: int | None = None, tree: Tree | None = None
+) -> list[Picture]:
+    """The labelled images of a folder or a CSV file. It says what it merges or leaves out.
+
+    Args:
+        class_depth: the levels of folders that make up a class's name. None stands for one, but
+            refuses folders that look like splits.
+        tree: the files of the folder, if only some of them count.
+    """
+    if class_depth is not None and class_depth < 1:
+        raise InputError(f"the class depth must be 1 or more, not {class_depth}.")
+    if source.is_dir():
+        pictures, notes = folders.list_pictures(tree or walk(source), source, class_depth)
+    elif not source.exists():
+        raise InputError(f"{source} does not exist. Give a folder of classes, or a CSV file.")
+    else:
+        pictures, notes = label_csv.list_pictures(source)
+    say(notes)
+    for split in {picture.split for picture in pictures}:
+        refuse_near_names({each.label for each in pictures if each.split == split}, str(source))
+    if len(names := {picture.label for picture in pictures}) == 1:
+        raise InputError(
+            f"found one class in {source}, '{min(names)}', and it takes two or more. "
+            + (folders.remedy(source) if source.is_dir() else "Label images of another class.")
+        )
+    return pictures
+
+
+def name_key(name: str) -> str:
+    """What names have in common that differ only in spaces or letter case.
+
+    Single letters keep their case, since a and A are two classes of handwriting.
+    """
+    plain = " ".join(unicodedata.normalize("NFC", name).split())
+    return plain if len(plain) == 1 else plain.casefold()
+
+
+def refuse_near_names(names: Iterable[str], where: str) -> None:
+    spellings = collections.defaultdict(list)
+    for name in sorted(names):
+        spellings["/".join(map(name_key, name.split("/")))].append(repr(name))
+    if groups := [" and ".join(own) for own in spellings.values() if len(own) > 1]:
+        raise InputError(
+            f"{where} has classes whose names differ only in spaces or letter case: "
+            f"{'; '.join(groups)}. Spell them alike if they are one class, and else rename them."
+        )
+
+
+def describe_classes(counts: Mapping[str, int], where: str) -> str:
+    """The classes that were found, each with the number of its images."""
+    listed = [f"{name} ({count:,})" for name, count in sorted(counts.items())]
+    rest = f" and {len(listed) - _MOST_LISTED:,} more" if len(listed) > _MOST_LISTED else ""
+    return f"{len(listed):,} classes in {where}: {', '.join(listed[:_MOST_LISTED])}{rest}"

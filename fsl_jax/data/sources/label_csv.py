@@ -1,0 +1,186 @@
+"""The user's labels as a CSV file, in the ways that spreadsheets save one."""
+
+import collections
+import csv
+import functools
+import io
+import os
+import re
+import unicodedata
+from pathlib import Path, PurePosixPath
+
+from fsl_jax.data.decoding import SUFFIXES
+from fsl_jax.data.sources.pictures import Picture
+from fsl_jax.data.sources.tree import find, walk
+from fsl_jax.errors import InputError, some
+
+CSV_SUFFIXES = ".csv", ".tsv", ".txt"
+MAX_BYTES = 500_000_000
+_SEPARATORS = ",;\t|"
+_HEADER = "image", "label"
+_PROBED = 50  # The rows in which the header and the column of images are looked for.
+_WANTED = "Give it the columns image and label, with paths relative to the file."
+
+Row = tuple[int, list[str]]  # Its line in the file, and its cells.
+
+
+def list_pictures(path: Path) -> tuple[list[Picture], list[str]]:
+    """The images that a file labels, and notes for the user."""
+    images = _Images(path)
+    rows, image_column, label_column = _table(path, images)
+    labelled: dict[Path, tuple[int, str]] = {}
+    problems, unlabelled = [], []
+    for line, cells in rows:
+        name, label = (_cell(cells, column) for column in (image_column, label_column))
+        if not label:
+            unlabelled += [f"{name} (line {line})"] if name else []
+        elif len(found := images.find(name)) != 1:
+            several = f"could be any of {some(map(str, found))}. Write its folder and suffix too"
+            problem = several if found else f"is no image in {path.parent}"
+            problems.append(f"line {line}: '{name}' {problem}.")
+        elif (earlier := labelled.setdefault(found[0], (line, label)))[1] != label:
+            problems.append(
+                f"line {line}: '{name}' is labelled '{label}', but '{earlier[1]}' in line "
+                f"{earlier[0]}. Keep one."
+            )
+    if problems:
+        rest = [f"{len(problems) - _PROBED:,} more lines are wrong."] * (len(problems) > _PROBED)
+        separator = "\n  " if len(problems) > 1 else " "
+        raise InputError(separator.join([f"in {path},", *problems[:_PROBED], *rest]))
+    if not labelled:
+        raise InputError(f"{path} labels no images. {_WANTED}")
+    pictures = [
+        Picture(None, label, str(file.parent), file.name)
+        for file, (_, label) in sorted(labelled.items())
+    ]
+    notes = [f"Left out of {path}, for want of a label: {some(unlabelled)}"] if unlabelled else []
+    return pictures, notes
+
+
+def as_text(cell: str) -> str:
+    """A cell to write. A spreadsheet would run one that starts like a formula."""
+    risky = cell.startswith(("\t", "\r", "\n")) or cell.lstrip().startswith(tuple("=+-@"))
+    return f"'{cell}" if risky else cell
+
+
+def _cell(cells: list[str], column: int) -> str:
+    """A cell's text, without the quote that `as_text` may have put before it."""
+    cell = cells[column] if column < len(cells) else ""
+    return unicodedata.normalize("NFC", cell[1:] if as_text(cell[1:]) == cell else cell)
+
+
+class _Images:
+    """Finds the files that a CSV file names."""
+
+    def __init__(self, table: Path):
+        self._folder, self._words = table.parent, re.split(r"[\W_]+", table.stem.lower())
+
+    def find(self, name: str) -> list[Path]:
+        """The file at a path, or else those anywhere below the table that a name or id fits."""
+        given = PurePosixPath(name.replace("\\", "/"))
+        if os.path.isfile(exact := self._folder / given):  # noqa: PTH113 (a cell may be too long)
+            return [exact]
+        found = self._by_name.get(_folded(given.name), [])
+        folder = _folded(str(exact.parent))
+        there = [path for path in found if _folded(str(path.parent)) == folder]
+        if there or len(given.parts) > 1:
+            return there
+        # train.csv means the files in train/, although those in test/ have the same ids.
+        return [path for path in found if path.parent.name.lower() in self._words] or found
+
+    @functools.cached_property
+    def _by_name(self) -> dict[str, list[Path]]:
+        paths = collections.defaultdict(list)
+        for path in find(walk(self._folder), *SUFFIXES):
+            paths[_folded(path.name)].append(path)
+            paths[_folded(path.stem)].append(path)
+        return paths
+
+
+def _folded(name: str) -> str:
+    """Windows and macOS ignore letter case in paths, and macOS spells accents in its own way."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _table(path: Path, images: _Images) -> tuple[list[Row], int, int]:
+    """The rows below the header, and the columns of the images and of the labels."""
+    text = _read(path)
+    readings = [_rows(path, text, separator) for separator in _SEPARATORS]
+    for rows in readings:
+        for place, (_, cells) in enumerate(rows[:_PROBED]):
+            if set(_HEADER) <= set(names := [cell.lower() for cell in cells]):
+                _check_shape(path, names, rows[place + 1 :])
+                return rows[place + 1 :], names.index("image"), names.index("label")
+    for rows in readings:
+        if table := _two_columns(rows, images):
+            return table
+    raise InputError(
+        f"{path} has no header with image and label, nor just two columns of which one names "
+        f"images in {path.parent}. {_WANTED}"
+    )
+
+
+def _read(path: Path) -> str:
+    if path.suffix.lower() not in CSV_SUFFIXES:
+        raise InputError(f"{path} is neither a folder nor a CSV file. Save a spreadsheet as CSV.")
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path} has over {MAX_BYTES:,} bytes, too many for a list of labels.")
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not in UTF-8. Save it as 'CSV UTF-8'.") from error
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}.") from error
+
+
+def _rows(path: Path, text: str, separator: str) -> list[Row]:
+    """Those that are not empty."""
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    try:
+        rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+    except csv.Error as error:
+        raise InputError(f"cannot read line {reader.line_num} of {path}: {error}.") from error
+    return [(line, cells) for line, cells in rows if any(cells)]
+
+
+def _check_shape(path: Path, header: list[str], rows: list[Row]) -> None:
+    if twice := [name for name in _HEADER if header.count(name) > 1]:
+        raise InputError(f"{path} has several columns called {twice[0]}. Keep one.")
+    for line, cells in rows:
+        if any(cells[len(header) :]):
+            raise InputError(
+                f"line {line} of {path} has more cells than the header. "
+                "Put a cell that holds the separator in double quotes."
+            )
+        if any("\n" in _cell(cells, header.index(name)) for name in _HEADER):
+            raise InputError(
+                f"a cell of {path} runs over several lines, up to line {line}. Is a quote unclosed?"
+            )
+
+
+def _two_columns(rows: list[Row], images: _Images) -> tuple[list[Row], int, int] | None:
+    """With another header or none, the column that names more of the files is the images'."""
+    filled = [[n for n, cell in enumerate(cells) if cell] for _, cells in rows]
+    start = next((place for place, own in enumerate(filled) if len(own) > 1), len(rows))
+    columns = {column for own in filled[start:] for column in own}
+    if start < len(rows) and filled[start] == [1, 2]:
+        columns -= {0}  # pandas writes its index there, without a heading.
+    if len(columns) != 2:
+        return None
+
+    def named(column: int) -> int:
+        cells = {_cell(cells, column) for _, cells in rows[start : start + _PROBED]}
+        return sum(bool(images.find(cell)) for cell in cells if cell)
+
+    image, label = sorted(sorted(columns), key=named, reverse=True)
+    if not named(image) or any("\n" in _cell(cells, label) for _, cells in rows[start:]):
+        return None
+    # A row is part of the heading only if neither cell looks like data. Otherwise a first row
+    # whose file is missing would be dropped in silence.
+    labels = collections.Counter(_cell(cells, label) for _, cells in rows)
+    for place, (_, cells) in enumerate(rows):
+        name, text = _cell(cells, image), _cell(cells, label)
+        like_a_file = name.lower().endswith(SUFFIXES) or name.isdigit() or images.find(name)
+        if like_a_file or (text and labels[text] > 1):
+            return rows[place:], image, label
+    return None

@@ -1,0 +1,58 @@
+"""Which of the scored classes a model has met in training, by their names or their images."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from fsl_jax.data.split import Split, is_encoded
+from fsl_jax.data.store import Store
+from fsl_jax.models.hub import IMAGENET
+from fsl_jax.models.model import Model
+
+_OF_IMAGENET = "mini_imagenet", "tiered_imagenet", "ilsvrc_2012"
+# A class's images are in the order of their hashes, so its first ones are the same in every copy.
+_RECORDED, _COMPARED = 1000, 100
+
+
+def training_hashes(base: Split, borrowed: Iterable[Model | None]) -> np.ndarray | None:
+    """The `image_hashes` of a model that learns from `base`, and from a start or a teacher."""
+    parts = [each.image_hashes for each in borrowed if each and each.image_hashes is not None]
+    if not is_encoded(base.images):
+        parts.append(base.first(_RECORDED).hashes())
+    return np.unique(np.concatenate(parts)) if parts else None
+
+
+def count_seen(models: Sequence[Model], store: Store, source: str, split: Split) -> int:
+    """How many of a split's classes the models are known to have learnt from."""
+    names = set().union(*(model.seen for model in models))
+    if IMAGENET in names and source in _OF_IMAGENET:
+        return len(split.classes)
+    seen = np.array([name in names for name in split.classes])
+    known = [hashes for model in models if (hashes := _hashes(model, store)) is not None]
+    if known and not seen.all() and not is_encoded(split.images):
+        sample = split if store.own else split.first(_COMPARED)
+        found = np.isin(sample.hashes(), np.concatenate(known))
+        shared = np.bincount(sample.labels, found, len(seen))
+        # The benchmarks hold a few images twice, so there it takes a tenth of a class.
+        seen |= shared > (0 if store.own else sample.counts / 10)
+    return int(seen.sum())
+
+
+def overlap_is_known(models: Sequence[Model], store: Store, source: str) -> bool:
+    """Whether `count_seen` has found all. Names in ImageNet or in a benchmark that was trained on
+    elsewhere say nothing about those in other data."""
+    if any(IMAGENET in model.seen for model in models):
+        return source in _OF_IMAGENET
+    return not (store.own and any("imported" in model.origin for model in models))
+
+
+def _hashes(model: Model, store: Store) -> np.ndarray | None:
+    """A model that recorded none has its images in the store, if it was trained on that."""
+    origin = model.origin
+    if model.image_hashes is not None or origin["data"]["fingerprint"] != store.fingerprint:
+        return model.image_hashes
+    learnt = [split for name in origin["splits"] if (split := store.splits.get(name))]
+    same_division = {name for split in learnt for name in split.classes} == set(model.classes)
+    if store.own and same_division:
+        return np.concatenate([split.hashes() for split in learnt])
+    return None
