@@ -5,12 +5,14 @@ import struct
 import fabricate
 import numpy as np
 import pytest
+from drawings import draw, tiff
 from PIL import Image, ImageOps
 from scipy.ndimage import map_coordinates
 
 from fsl_jax import InputError
-from fsl_jax.data import images
-from fsl_jax.data.images import decode_each, open_rgb, random_resized_crop, squash_unsmoothed
+from fsl_jax.data import decoding
+from fsl_jax.data.decoding import open_rgb
+from fsl_jax.data.images import decode_each, random_resized_crop, squash_unsmoothed
 
 BLOCKS = np.random.default_rng(0).integers(0, 256, (2, 3, 3), np.uint8)
 PIXELS = BLOCKS.repeat(32, 0).repeat(32, 1)
@@ -18,7 +20,7 @@ GREY = PIXELS[..., 0]
 
 
 def read(image, path, **options):
-    images._formats()  # HEIC can be written once it can be read.
+    decoding._formats()  # HEIC can be written once it can be read.
     image.save(path, **options)
     return np.asarray(open_rgb(str(path)))
 
@@ -75,14 +77,17 @@ def test_modes(image, suffix, expected, tmp_path):
 @pytest.mark.parametrize(
     ("write", "message"),
     [
-        (lambda path: path.write_text("<html>"), "not an image"),
-        (lambda path: path.write_bytes(b""), "not an image"),
-        (lambda path: Image.new("L", (9, 9)).save(path, "EPS"), "not an image"),
-        (lambda path: path.write_bytes(fabricate.encode(PIXELS, "JPEG")[:-200]), "Truncated"),
-        (lambda path: Image.new("F", (9, 9)).save(path, "TIFF"), "floating-point"),
-        (lambda path: Image.new("I", (9, 9)).save(path, "TIFF"), "32-bit"),
-        (lambda path: path.write_bytes(b"P5 13000 12000 255 "), "over 150,000,000 pixels"),
-        (lambda path: path.write_bytes(b"P5 99000 99000 255 "), "over 150,000,000 pixels"),
+        (lambda path: path.write_text("<html>"), "a web page"),
+        (lambda path: path.write_text("a note"), "not an image"),
+        (lambda path: path.write_bytes(b""), "empty"),
+        (lambda path: Image.new("L", (9, 9)).save(path, "EPS"), "PostScript"),
+        (lambda path: Image.new("L", (9, 9)).save(path, "PDF"), "PDF"),
+        (lambda path: path.write_bytes(fabricate.encode(PIXELS, "JPEG")[:-200]), "cut short"),
+        (lambda path: path.write_bytes(tiff(GREY)[:99]), "TIFF that is damaged"),
+        (lambda path: path.write_bytes(tiff(GREY / 1)), "1 band of 64-bit floating-point"),
+        (lambda path: path.write_bytes(tiff(np.uint16(PIXELS) * 16, 2)), "16-bit colour"),
+        (lambda path: path.write_bytes(b"P5 16000 16000 255 "), "over 250,000,000 pixels"),
+        (lambda path: path.write_bytes(b"P5 99000 99000 255 "), "over 250,000,000 pixels"),
     ],
 )
 def test_a_bad_image_is_named(write, message, tmp_path, recwarn):
@@ -92,10 +97,67 @@ def test_a_bad_image_is_named(write, message, tmp_path, recwarn):
     assert not recwarn
 
 
-def test_heic_without_the_extra(monkeypatch):
-    monkeypatch.setattr(images, "_formats", lambda: ["JPEG"])
-    with pytest.raises(InputError, match=r"IMG\.HEIC is HEIC.*\[heic\]"):
-        open_rgb("IMG.HEIC")
+def test_heic_without_the_extra_is_known_by_its_content(monkeypatch, tmp_path):
+    read(Image.fromarray(PIXELS), tmp_path / "a.jpg", format="HEIF")
+    monkeypatch.setattr(decoding, "_formats", lambda: ["JPEG"])
+    with pytest.raises(InputError, match=r"a\.jpg: it is HEIC.*\[heic\]"):
+        open_rgb(str(tmp_path / "a.jpg"))
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp"])
+def test_a_malformed_exif_block_is_ignored(suffix, tmp_path):
+    image, options = Image.fromarray(PIXELS), {"dpi": (72, 72)}
+    ours = read(image, tmp_path / f"a.{suffix}", exif=b"Exif\0\0not a TIFF header", **options)
+    np.testing.assert_array_equal(ours, read(image, tmp_path / f"b.{suffix}", **options))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "low", "step"),
+    [
+        ("u2", 0, 1),
+        ("u2", 0, 16),
+        ("u2", 40_000, 3),
+        ("i1", -128, 1),
+        ("i2", -1000, 9),
+        ("i4", -(2**30), 2**23),
+        ("u4", 0, 2**24),
+        ("f4", -1, 1e-3),
+    ],
+)
+def test_measured_values_are_stretched(dtype, low, step):
+    levels = np.random.default_rng(0).permutation(256 * 16).reshape(64, 64) // 16
+    ours = open_rgb("a", tiff((low + step * levels).astype(dtype)))
+    np.testing.assert_array_equal(np.asarray(ours)[..., 0], levels)
+
+
+def test_a_stretch_leaves_hot_pixels_and_gaps_aside_but_keeps_a_lone_spot():
+    def shown(values, photometric=1):
+        return np.asarray(open_rgb("a", tiff(values, photometric)))[..., 0]
+
+    ring = draw("ring")
+    hot, gaps = np.uint16(ring) + 100, np.float32(ring)
+    hot[9, 24], gaps[0, :3] = 65535, (np.nan, -np.inf, np.nan)
+    for values in hot, gaps:
+        np.testing.assert_array_equal(shown(values), ring)
+    np.testing.assert_array_equal(shown(np.uint16(ring), photometric=0), 255 - ring)
+    spot = np.pad(np.uint16([[7]]), 40)
+    np.testing.assert_array_equal(shown(spot), 255 * (spot > 0))
+    np.testing.assert_array_equal(shown(np.uint16(np.dstack([ring] * 3)) * 257, 2), ring)
+
+
+def test_only_a_pale_outline_goes_on_black(tmp_path):
+    def background(grey, alpha):
+        return read(Image.fromarray(np.uint8(np.dstack([grey, alpha]))), tmp_path / "a.png")[0, 0, 0]
+
+    square, inner = np.pad(np.ones((20, 20)), 6), np.pad(np.ones((18, 18)), 7)
+    centre = np.pad(np.ones((12, 12)), 10)
+    assert background(230 * square, 255 * square) == 0
+    assert background(255 * square, 90 * square) == 0
+    assert background(255 - 255 * centre, 255 * square) == 0
+    assert background(255 * inner, 255 * square) == 255
+    page = np.full((32, 32), 255)
+    page[0, 0] = 0
+    assert background(255 - 255 * centre, page) == 255
 
 
 def test_decoding_keeps_the_order():

@@ -88,13 +88,13 @@ def test_clutter_and_the_way_of_saving_change_nothing(tmp_path, capsys):
 
 def test_split_folders_are_kept(tmp_path):
     shares = {"train": NAMES[:3], "val": NAMES[3:5], "test": NAMES[5:9]}
-    for folder, names in zip(("Train", "seg_validation", "novel"), shares.values(), strict=True):
+    for folder, names in zip(("Train", "validation", "novel"), shares.values(), strict=True):
         write_classes(tmp_path / "photos" / folder, names)
     store = open_data(tmp_path / "photos", None)
     assert list(store.splits) == list(shares)
     for split, names in shares.items():
         assert_holds(store.split(split), names)
-    shutil.rmtree(tmp_path / "photos" / "seg_validation")
+    shutil.rmtree(tmp_path / "photos" / "validation")
     shutil.rmtree(tmp_path / "photos" / "novel")
     save(tmp_path / "photos" / "test" / "unlabelled.png", b"")
     assert list(open_data(tmp_path / "photos", None).splits) == ["train"]
@@ -155,7 +155,7 @@ def shared_class(root):
     ("write", "message"),
     [
         (lambda root: None, "photos does not exist"),
-        (lambda root: save(root, b""), "photos is a file"),
+        (lambda root: save(root, b""), "neither a folder nor a CSV"),
         (lambda root: save(root / "1.png", b""), "a folder for each class"),
         (shared_class, "the class 'kind 0' in both test and train"),
         (

@@ -114,7 +114,7 @@ def test_a_crowded_sheet_keeps_both_ends(monkeypatch):
 @pytest.mark.parametrize(
     ("flag", "message"),
     [
-        ("--support=absent", "is not a folder"),
+        ("--support=absent", "does not exist"),
         ("--support=-new/1", "a folder for each class"),
         ("--support=-new", "75 <i>.jpg: it is not an image"),
         ("--images=absent", "does not exist"),
@@ -129,7 +129,8 @@ def test_a_crowded_sheet_keeps_both_ends(monkeypatch):
 def test_classify_refuses_and_keeps_earlier_labels(flag, message, model, photos, tmp_path, capsys):
     (tmp_path / "labels.csv").write_text("mine")
     shutil.copytree("labelled", "split/train")
-    assert main(["classify", f"--model={model}", *photos, flag]) == 2
+    flags = {each.split("=")[0]: each for each in (f"--model={model}", *photos, flag)}
+    assert main(["classify", *flags.values()]) == 2
     assert message in capsys.readouterr().err
     assert (tmp_path / "labels.csv").read_text() == "mine"
 
@@ -162,7 +163,7 @@ def test_the_estimator(model, tmp_path):
     for bad, message in ([arrays[0] / 255], "uint8"), (arrays[0], "a list"), ([], "no images"):
         with pytest.raises(ValueError, match=message):
             estimator.predict(bad)
-    for bad in np.zeros((6, 5, 4), "u1"), [np.zeros((0, 5, 3), "u1")], [Image.new("I", (5, 5))]:
+    for bad in np.zeros((6, 5, 4), "u1"), [np.zeros((0, 5, 3), "u1")]:
         with pytest.raises(fsl_jax.InputError):
             estimator.predict(bad)
     with pytest.raises(ValueError, match="not empty"):

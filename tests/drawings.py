@@ -1,0 +1,61 @@
+"""Drawings of three shapes, and a stand-in for a model whose features are its input's pixels."""
+
+import struct
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from fsl_jax.models.imports import imported_origin
+from fsl_jax.models.model import Model, Preprocessing
+from fsl_jax.models.network import Architecture, Network
+
+SHAPES = "bars", "cross", "ring"
+SIDE = 16
+
+
+def draw(shape, number=0):
+    """[48, 48] uint8, white on black. Each number gives other pixels."""
+    pen = ImageDraw.Draw(image := Image.new("L", (48, 48)))
+    if shape == "ring":
+        pen.ellipse((6, 6, 42, 42), outline=255, width=6)
+    elif shape == "cross":
+        pen.line((4, 4, 44, 44), 255, 6)
+        pen.line((4, 44, 44, 4), 255, 6)
+    else:
+        for top in (8, 22, 36):
+            pen.rectangle((4, top, 44, top + 4), 255)
+    left, top = 3 * (number % 15), 45 - 3 * (number // 15)
+    pen.rectangle((left, top, left + 2, top + 2), 255)
+    return np.asarray(image)
+
+
+def put(path, pixels, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    (pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)).save(path, **options)
+    return path
+
+
+def tiff(values, photometric=1):
+    """An uncompressed TIFF of [H, W] or [H, W, bands] values of any type, which Pillow cannot
+    write."""
+    height, width, bands = np.atleast_3d(values).shape
+    tags = {256: width, 257: height, 258: 8 * values.itemsize, 259: 1, 262: photometric, 273: 8}
+    tags |= {277: bands, 278: height, 279: values.nbytes, 339: " uif".index(values.dtype.kind)}
+    entries = b"".join(struct.pack("<HHLL", tag, 4, 1, value) for tag, value in tags.items())
+    head = b"II*\0" + struct.pack("<L", 8 + values.nbytes)
+    return head + values.tobytes() + struct.pack("<H", len(tags)) + entries + bytes(4)
+
+
+class PixelModel(Model):
+    def embed_batches(self, batches):
+        pixels = np.concatenate([np.float32(batch) for batch in batches])
+        return pixels.mean(axis=3).reshape(len(pixels), -1) / 255 + 0.01
+
+
+def pixel_model(classes=("other",), **fields):
+    network = Network(Architecture("resnet12", (SIDE**2,) * 4, 0.0, 1, 0, len(classes), 0, 0))
+    origin = imported_origin("", "elsewhere", "standard", 0)
+    del origin["imported"]
+    origin["support"]["copies"] = 0
+    preprocessing = Preprocessing(SIDE, (0,) * 3, (1,) * 3)
+    return PixelModel(network, {}, preprocessing, classes, origin, **fields)
