@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from fsl_jax.errors import some
+
 
 def format_results(results: dict[str, Any]) -> str:
     data = results["data"]
@@ -30,7 +32,7 @@ def _few_shot(results: dict[str, Any]) -> list[str]:
     kind = " (synthetic)" if data["synthetic"] else ""
     split = "" if data["split"] == "all" else f"{data['split']} "
     lines = [
-        f"Accuracy on {data['classes']} {'' if seen else 'unseen '}{split}classes of "
+        f"Accuracy on {data['classes']} {'unseen ' if seen == 0 else ''}{split}classes of "
         f"{data['name']}{kind}, {'' if step is None else f'after {step} steps, '}"
         f"over {protocol['episodes']} episodes:"
     ]
@@ -49,6 +51,12 @@ def _few_shot(results: dict[str, Any]) -> list[str]:
         lines.append(f"Not the papers' protocol: {', '.join(departures)}.")
     if seen:
         lines.append(f"Not a few-shot score: the model was trained on {seen} of these classes.")
+    if not data.get("overlap_known", True):
+        lines.append(
+            "The model was pretrained elsewhere, so its overlap with these classes is unknown."
+        )
+    if left_out := data.get("classes_left_out"):
+        lines.append(f"Left out, with too few images: {some(left_out)}.")
     return lines
 
 

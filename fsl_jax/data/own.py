@@ -49,12 +49,15 @@ def open_own(
     return store
 
 
-def say_classes(store: Store) -> None:
-    """Prints the classes of the user's data, by split. A benchmark's are known."""
-    for name, split in store.splits.items() if store.own else ():
-        if name != UNDIVIDED:
-            counts = dict(zip(split.classes, split.counts.tolist(), strict=True))
-            say([describe_classes(counts, f"the {name} split of {store.name}")])
+def say_classes(store: Store, *splits: str) -> None:
+    """Prints the classes of the user's data, by default of every split. A benchmark's are known."""
+    if not store.own:
+        return
+    for name in splits or [name for name in SPLITS if name in store.splits]:
+        split = store.split(name)
+        counts = dict(zip(split.classes, split.counts.tolist(), strict=True))
+        where = store.name if name == UNDIVIDED else f"the {name} split of {store.name}"
+        say([describe_classes(counts, where)])
 
 
 def divide(classes: Sequence[str], seed: int) -> dict[str, set[str]]:

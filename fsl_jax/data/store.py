@@ -28,6 +28,7 @@ class Store:
         form: the kind of copy that it was read from, if that is known.
         split_seed: what divided the classes, if they came undivided.
         class_depth: the levels of folders that name a class, if the user chose them.
+        left_out: the classes that are not scored, at the user's wish.
         own: whether it is the user's data, and not a benchmark.
         sources: Meta-Dataset's data sets, by split. `splits` are those of its ILSVRC.
     """
@@ -41,6 +42,7 @@ class Store:
     form: str | None = None
     split_seed: int | None = None
     class_depth: int | None = None
+    left_out: tuple[str, ...] = ()
     own: bool = False
     sources: dict[str, dict[str, Split]] = dataclasses.field(default_factory=dict)
 
@@ -48,7 +50,9 @@ class Store:
     def identity(self) -> dict[str, Any]:
         """What models and results record, to say which images and splits they mean."""
         choices = {"split_seed": self.split_seed, "class_depth": self.class_depth}
-        made = {key: value for key, value in choices.items() if value is not None}
+        made: dict[str, Any] = {key: value for key, value in choices.items() if value is not None}
+        if self.left_out:
+            made["classes_left_out"] = list(self.left_out)
         return {"name": self.name, "fingerprint": self.fingerprint, **made}
 
     def split(self, name: str) -> Split:
@@ -60,7 +64,8 @@ class Store:
 
     def for_episodes(self, name: str) -> Split:
         """A split to draw episodes from. A benchmark keeps its duplicates, as in the papers."""
-        return _without_duplicates(self.split(name)) if self.own else self.split(name)
+        split = _without_duplicates(self.split(name)) if self.own else self.split(name)
+        return split.only(name, {*split.classes} - {*self.left_out}) if self.left_out else split
 
     def scored(self, split: str) -> dict[str, Split]:
         """What a score on `split` is made of, by source."""

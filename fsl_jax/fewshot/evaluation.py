@@ -1,24 +1,23 @@
 """Scores with all that is needed to trust and repeat them: `results.json` and `evaluate`."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
 from fsl_jax import devices, files, hosts, outputs
 from fsl_jax.data import meta_dataset
 from fsl_jax.data.datasets import open_data
-from fsl_jax.data.own import UNDIVIDED
+from fsl_jax.data.own import UNDIVIDED, say_classes
 from fsl_jax.data.sources import tfds
-from fsl_jax.data.split import Split
 from fsl_jax.data.store import Store
 from fsl_jax.errors import InputError
 from fsl_jax.fewshot.classifiers import CLASSIFIERS, PAPERS
 from fsl_jax.fewshot.encoder import Encoder, Models, load_models, support_augment
+from fsl_jax.fewshot.overlap import count_seen, overlap_is_known
 from fsl_jax.fewshot.protocol import AnyProtocol, Protocol, UnevenProtocol, WholeSplit, episodic
 from fsl_jax.fewshot.results import Results, result_key, write_results
 from fsl_jax.fewshot.scoring import score, score_classifier
 from fsl_jax.models.hub import IMAGENET
-
-_OF_IMAGENET = "mini_imagenet", "tiered_imagenet", "ilsvrc_2012"
 
 
 def evaluate(
@@ -34,6 +33,8 @@ def evaluate(
     classifier: str | Sequence[str] = PAPERS,
     centre: bool = False,
     views: int = 1,
+    class_depth: int | None = None,
+    skip_short_classes: bool = False,
     output: files.PathLike | None = None,
     data_dir: files.PathLike | None = None,
 ) -> Results:
@@ -43,13 +44,16 @@ def evaluate(
 
     Args:
         model: a model, a workdir, a model folder or an `hf:` name; or a list, for an ensemble.
-        data: a prepared benchmark, a folder or `tfds:NAME`; by default what the model trained on.
+        data: a prepared benchmark, a folder, a CSV file of labels or `tfds:NAME`; by default what
+            the model trained on.
         split: by default "test", but "all" of an undivided folder whose classes are all new.
         ways, shots, queries: by default 5, (1, 5) and 15. Meta-Dataset draws its own, unless one
             of them is given.
         classifier: one or several of those in docs/models.md.
         centre: subtract the base classes' mean feature, or the support's if a model has none.
         views: average each image over so many views, which replace the support's copies.
+        class_depth: the levels of folders that name a class: 2 for alphabet/character.
+        skip_short_classes: leave out the classes that have too few images for an episode.
         output: a JSON file to write the results to. An earlier one is kept beside it.
 
     Returns:
@@ -63,8 +67,11 @@ def evaluate(
     if (data := data or trained_on["name"]) == IMAGENET:
         raise InputError("say what to score this model on, with --data.")
     fetch = str(data).startswith(tfds.PREFIX)  # It has no `prepare` to go through.
+    if class_depth is None and str(files.local_path(data).resolve()) == trained_on["name"]:
+        class_depth = trained_on.get("class_depth")
+    seed_of_split = trained_on.get("split_seed", 0)
     store = open_data(
-        data, data_dir, fetch=fetch, size=size, split_seed=trained_on.get("split_seed", 0)
+        data, data_dir, fetch=fetch, size=size, split_seed=seed_of_split, class_depth=class_depth
     )
     split = split or _default_split(store, encoder)
     side = next(iter(store.scored(split).values())).images.shape[1]
@@ -84,11 +91,14 @@ def evaluate(
         encoder != Encoder((first,)) or tasks.classifiers != (PAPERS,)
     ):
         raise InputError(f"{store.name} has no unseen classes, so only the model's own classifier.")
+    if skip_short_classes and not isinstance(protocol, WholeSplit):
+        store = _without_short_classes(store, split, protocol.images_per_class)
     for part in store.scored(split).values():
         protocol.check(part)
     path = None if output is None else files.any_path(output)
     if path:
         outputs.check(path)
+    say_classes(store, split)
     results = measure(encoder, store, split, protocol)
     if path:
         hosts.on_lead(lambda: write_results(path, results))
@@ -97,14 +107,21 @@ def evaluate(
 
 def _default_split(store: Store, encoder: Encoder) -> str:
     whole = store.splits.get(UNDIVIDED)
-    return UNDIVIDED if whole and not _seen(encoder, store.name, whole) else "test"
+    new = whole and not count_seen(encoder.models, store, store.name, whole)
+    return UNDIVIDED if new else "test"
 
 
-def _seen(encoder: Encoder, source: str, split: Split) -> int:
-    """How many of a split's classes the models are known to have learnt from."""
-    seen = set().union(*(model.seen for model in encoder.models))
-    everything = IMAGENET in seen and source in _OF_IMAGENET
-    return sum(everything or name in seen for name in split.classes)
+def _without_short_classes(store: Store, split: str, needed: int) -> Store:
+    if store.sources:
+        raise InputError(f"the classes of {store.name} cannot be left out. Lower --shots instead.")
+    part = store.for_episodes(split)
+    short = tuple(name for name, n in zip(part.classes, part.counts, strict=True) if n < needed)
+    if len(short) == len(part.classes):
+        raise InputError(
+            f"no class of {store.name} has the {needed} images that an episode needs. "
+            "Add images, or lower --shots or --queries."
+        )
+    return dataclasses.replace(store, left_out=short)
 
 
 def protocol_for(
@@ -130,6 +147,8 @@ def measure(encoder: Encoder, store: Store, split: str, protocol: AnyProtocol) -
             )
     key = result_key(encoder, store.identity, split, protocol)
     model, *others = key.models
+    seen = sum(count_seen(encoder.models, store, *each) for each in parts.items())
+    known = all(overlap_is_known(encoder.models, store, source) for source in parts)
     return {
         "protocol": key.protocol,
         "data": store.identity
@@ -140,7 +159,8 @@ def measure(encoder: Encoder, store: Store, split: str, protocol: AnyProtocol) -
             "synthetic": store.synthetic,
             "images": sum(len(part.images) for part in parts.values()),
             "classes": sum(len(part.classes) for part in parts.values()),
-            "classes_seen_in_training": sum(_seen(encoder, *each) for each in parts.items()),
+            "classes_seen_in_training": seen if seen or known else None,
+            "overlap_known": known,
         },
         "model": model | ({"ensemble_with": others} if others else {}),
         **results,

@@ -18,7 +18,7 @@ class ResultKey(NamedTuple):
     """All that decides a score. Whoever reuses stored results asks for them by their key."""
 
     models: list[dict[str, Any]]  # Each with the hash of its weights.
-    data: tuple[str, int | None]  # Its fingerprint, and the seed that divided its classes.
+    data: tuple[Any, ...]  # Its fingerprint, the seed that divided it, and any classes left out.
     split: str
     protocol: dict[str, Any]
     classifiers: frozenset[str]
@@ -69,8 +69,8 @@ def _describe_model(model: Model) -> dict[str, Any]:
     return facts | {"dtype": model.network.dtype, "weights_sha256": serialise(model).sha256}
 
 
-def _data_key(data: dict[str, Any]) -> tuple[str, int | None]:
-    return data["fingerprint"], data.get("split_seed")
+def _data_key(data: dict[str, Any]) -> tuple[Any, ...]:
+    return data["fingerprint"], data.get("split_seed"), *data.get("classes_left_out", ())
 
 
 def _same_models(stored: Sequence[dict[str, Any]], wanted: Sequence[dict[str, Any]]) -> bool:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from tqdm.auto import tqdm
 
-from fsl_jax import devices, files
+from fsl_jax import devices, files, outputs
 from fsl_jax.data.labels import describe_classes, list_labelled
 from fsl_jax.data.reading import say
 from fsl_jax.data.sources.label_csv import as_text
@@ -44,7 +44,7 @@ def classify(
     class_depth: int | None = None,
     **settings: Any,
 ) -> Summary:
-    """Names the class of every image, in a CSV file.
+    """Names the class of every image, in a CSV file. An earlier one is kept beside it.
 
     Args:
         support: a folder with a folder of images for each class, or a CSV file of labels.
@@ -64,7 +64,7 @@ def classify(
     # Excel takes a file for UTF-8 only after a mark, which other readers may not expect.
     encoding = "utf-8" if all(map(str.isascii, [*names, *paths])) else "utf-8-sig"
     with (
-        files.replacing(table) as temporary,
+        outputs.replacing(table) as temporary,
         temporary.open("w", encoding=encoding, errors="backslashreplace", newline="") as file,
     ):
         rows = csv.writer(file)
@@ -84,7 +84,7 @@ def classify(
                 rows.writerow([as_text(path), *cells, ""])
                 contacts.add(path, names[best[0]], chances[best[0]])
     if page:
-        files.write(page, contacts.html())
+        outputs.write(page, contacts.html())
     return Summary(len(paths), unreadable, classifier)
 
 
@@ -101,7 +101,7 @@ def embed(model: Model | files.PathLike, images: files.PathLike, output: files.P
                 (unreadable if error else read).append(path)
         scratch.flush()
         np.savez(
-            stack.enter_context(stack.enter_context(files.replacing(target)).open("wb")),
+            stack.enter_context(stack.enter_context(outputs.replacing(target)).open("wb")),
             paths=np.array(read),
             features=np.memmap(scratch, np.float32, "r", shape=(len(read), encoder.width)),
             unreadable=np.array(unreadable, str),
@@ -138,5 +138,5 @@ def _output(path: files.PathLike, suffix: str) -> Path:
     """By its suffix, it cannot be an image, a model's file or another output."""
     if (place := files.local_path(path)).is_dir() or place.suffix.lower() != suffix:
         raise InputError(f"the output {place} must end in {suffix}, and be no folder.")
-    files.make_folder(place.parent)
+    outputs.check(place)
     return place
