@@ -147,7 +147,9 @@ def test_a_stretch_leaves_hot_pixels_and_gaps_aside_but_keeps_a_lone_spot():
 
 def test_only_a_pale_outline_goes_on_black(tmp_path):
     def background(grey, alpha):
-        return read(Image.fromarray(np.uint8(np.dstack([grey, alpha]))), tmp_path / "a.png")[0, 0, 0]
+        return read(Image.fromarray(np.uint8(np.dstack([grey, alpha]))), tmp_path / "a.png")[
+            0, 0, 0
+        ]
 
     square, inner = np.pad(np.ones((20, 20)), 6), np.pad(np.ones((18, 18)), 7)
     centre = np.pad(np.ones((12, 12)), 10)

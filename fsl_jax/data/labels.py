@@ -1,4 +1,4 @@
-"""The one way from a user's folder or CSV file to labelled images, and the rules for class names."""
+"""The one way from a user's folder or CSV file to labelled images, and the rules for names."""
 
 import collections
 import unicodedata

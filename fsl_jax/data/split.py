@@ -101,7 +101,9 @@ class Split:
         """A split of some of these classes."""
         kept = np.array([label in classes for label in self.classes])
         images = self._rows(self.starts[kept], self.counts[kept])
-        return Split(name, images, tuple(c for c in self.classes if c in classes), self.counts[kept])
+        return Split(
+            name, images, tuple(c for c in self.classes if c in classes), self.counts[kept]
+        )
 
     def hashes(self) -> np.ndarray:
         """[N] uint64: the start of the SHA-256 of each image's pixels."""

@@ -44,7 +44,9 @@ def _column(values: Any, what: str) -> list[Any]:
     if len(shape := getattr(values, "shape", ())) != 2:
         return list(values)
     if shape[1] != 1:
-        raise InputError(f"the {what} are a table of {shape[1]} columns. Give a list, or one column.")
+        raise InputError(
+            f"the {what} are a table of {shape[1]} columns. Give a list, or one column."
+        )
     return list(np.asarray(values)[:, 0])
 
 
