@@ -39,11 +39,11 @@ _SCHEDULES: dict[str, Schedule] = {
 
 
 def data_name(argument: str) -> str:
-    """The DATA of `DATA[,OPTION...]`. A folder's name may have commas in it."""
+    """The DATA of `DATA[,OPTION...]`. A folder's or a CSV file's name may have commas in it."""
     words = argument.split(",")
     for count in range(len(words), 0, -1):
         name = ",".join(words[:count])
-        if name in _DATA or (name and os.path.isdir(os.path.expanduser(name))):  # noqa: PTH111, PTH112
+        if name in _DATA or (name and os.path.exists(os.path.expanduser(name))):  # noqa: PTH110, PTH111
             return name
     if words[0].startswith("tfds:"):
         return words[0]
@@ -105,6 +105,7 @@ def base(argument: str, schedule: Schedule) -> ConfigDict:
         "name": data,
         "image_size": size,
         "split_seed": 0,
+        "class_depth": placeholder(int),
         "resized_crop": False,
         "workers": placeholder(int),
         "images_per_class": placeholder(int),

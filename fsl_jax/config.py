@@ -138,6 +138,7 @@ _RULES: dict[str, Rule] = {
     "remat": _optional(("true or false", lambda x: isinstance(x, bool))),
     "data.image_size": _whole(16, 1024),
     "data.split_seed": _whole(0),
+    "data.class_depth": _optional(_whole(1)),
     "data.workers": _optional(_whole(0, 1000)),
     "data.images_per_class": _optional(_whole(1)),
     "data.mean": _each(_UP_TO_ONE, 3),

@@ -33,11 +33,9 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
 
 
 def no_such_data(name: str, benchmarks: Iterable[str]) -> InputError:
-    """The error for data that is neither a benchmark nor a folder."""
-    if Path(name).is_file():
-        return InputError(f"{name} is a file. Give a folder that has a folder for each class.")
-    if "/" in name:
-        return InputError(f"the folder {name} does not exist.")
+    """The error for data that is neither a benchmark nor a folder or a file."""
+    if "/" in name or Path(name).suffix:
+        return InputError(f"the folder or file {name} does not exist.")
     return InputError(f"{unknown('data set', name, benchmarks)} Nor is it a folder.")
 
 

@@ -3,7 +3,7 @@
 import argparse
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from fsl_jax import __version__
 from fsl_jax.cli import (
@@ -19,6 +19,7 @@ from fsl_jax.cli import (
     reproduce,
     train,
 )
+from fsl_jax.cli.once import Once
 from fsl_jax.cli.overrides import take_overrides
 from fsl_jax.errors import InputError, StorageError
 
@@ -37,6 +38,10 @@ _WITH_DATA = "prepare", "report", *_DISTRIBUTED
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any):
+        super().__init__(**options)
+        self.register("action", None, Once)
+
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See `{self.prog} --help`.")
 

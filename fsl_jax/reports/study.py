@@ -33,10 +33,12 @@ class Study:
     ):
         settings = config["eval"]
         data, size = model.origin["data"], model.preprocessing.image_size
-        store = open_data(data["name"], data_dir, size=size, split_seed=data.get("split_seed", 0))
+        choices = {key: data[key] for key in ("split_seed", "class_depth") if key in data}
+        store = open_data(data["name"], data_dir, size=size, **choices)
         if store.fingerprint != data["fingerprint"]:
             raise InputError(f"{store.name} is no longer the data that it was trained on.")
-        self._config, self._encoder, self._split = config, Encoder((model,)), store.split("test")
+        self._config, self._encoder = config, Encoder((model,))
+        self._split = store.for_episodes("test")
         if set(self._split.classes) & set(model.classes):
             raise InputError("its test classes are the ones that it was trained on.")
         queries = settings["queries"] or 15

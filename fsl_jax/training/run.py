@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 
 from fsl_jax import devices, files, hosts
 from fsl_jax.data.datasets import open_data
+from fsl_jax.data.own import say_classes
 from fsl_jax.data.store import Store
 from fsl_jax.errors import InputError
 from fsl_jax.fewshot.results import Results
@@ -51,6 +52,7 @@ def train(
     hosts.check_agreement(shared_settings(last_record), last.workdir)
     with contextlib.ExitStack() as stack:
         hosts.on_lead(lambda: stack.enter_context(locked(last.workdir)))
+        hosts.on_lead(lambda: say_classes(last.store))
         # From the first stage on, the folder is this run's.
         hosts.on_lead(functools.partial(claim, last.workdir, last_record))
         for number, (stage, record) in enumerate(plan, start=1):
@@ -91,7 +93,12 @@ def _plan(
     config = shaped_like(config, start) if start else config
     data = config.data
     store = open_data(
-        data.name, data_dir, fetch=fetch, size=data.image_size, split_seed=data.split_seed
+        data.name,
+        data_dir,
+        fetch=fetch,
+        size=data.image_size,
+        split_seed=data.split_seed,
+        class_depth=data.class_depth,
     )
     if (side := store.split("train").images.shape[1]) != data.image_size:
         raise InputError(f"{store.name} has {side} px images, so config.data.image_size is fixed.")

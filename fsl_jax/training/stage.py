@@ -17,6 +17,7 @@ from fsl_jax.fewshot.calibration import best_margin
 from fsl_jax.fewshot.encoder import Encoder
 from fsl_jax.fewshot.evaluation import measure, protocol_for
 from fsl_jax.fewshot.features import plain_features
+from fsl_jax.fewshot.overlap import training_hashes
 from fsl_jax.fewshot.protocol import AnyProtocol, Protocol, UnevenProtocol, WholeSplit, episodic
 from fsl_jax.fewshot.results import Results, read_results, result_key, write_results
 from fsl_jax.fewshot.scoring import score
@@ -82,6 +83,8 @@ class Stage:
         """The model's stored results on the test classes, if they are by this config's protocol."""
         key = result_key(Encoder((model,)), self.store.identity, "test", self._protocol)
         results = read_results(self.workdir / "results.json", key)
+        if results and self.store.own and "overlap_known" not in results["data"]:
+            return None  # Version 0.2.0 scored the duplicates among a user's images too.
         return (
             results if results and ("untrained" in results) == self.config.eval.untrained else None
         )
@@ -107,9 +110,10 @@ class Stage:
         encoder, margin = Encoder((model,)), None
         mean = plain_features(encoder, self.base.first(_IMAGES_PER_CLASS_TO_DESCRIBE)).mean(axis=0)
         if self._held_out and self.config.eval.episodes:
-            sample = self.store.split("val").first(_IMAGES_PER_CLASS_TO_DESCRIBE)
+            sample = self.store.for_episodes("val").first(_IMAGES_PER_CLASS_TO_DESCRIBE)
             margin = best_margin(plain_features(encoder, sample) - mean, sample.counts)
-        return dataclasses.replace(model, base_mean=mean, margin=margin)
+        hashes = training_hashes(self.base, self._borrowed)
+        return dataclasses.replace(model, base_mean=mean, margin=margin, image_hashes=hashes)
 
     def _score(self, model: Model) -> Results:
         results = measure(Encoder((model,)), self.store, "test", self._protocol)
@@ -125,7 +129,7 @@ class Stage:
         if not settings.every or not self._held_out or isinstance(protocol, WholeSplit):
             return None
         most = settings.val_images_per_class
-        split = self.store.split("val").first(most and max(most, protocol.images_per_class))
+        split = self.store.for_episodes("val").first(most and max(most, protocol.images_per_class))
         protocol.check(split)
 
         def validate(state: TrainState) -> dict[str, float]:
@@ -153,6 +157,11 @@ class Stage:
     def _scores_teacher(self) -> bool:
         return self.config.teacher.kind == "ema" and self.config.teacher.scored
 
+    @property
+    def _borrowed(self) -> tuple[Model | None, ...]:
+        teacher = self.recipe.teacher
+        return self.start, teacher.model if isinstance(teacher, FrozenTeacher) else None
+
     def _model(self, state: TrainState) -> Model:
         scored = state.teacher if self._scores_teacher else state.variables
         variables = jax.tree.map(np.array, jax.device_get(scored))  # A model is each host's own.
@@ -160,8 +169,7 @@ class Stage:
         return Model(recipe.network, variables, recipe.preprocessing, self.base.classes, origin)
 
     def _origin(self, step: int) -> dict[str, Any]:
-        protocol, teacher = episode_protocol(self.config), self.recipe.teacher
-        borrowed = self.start, teacher.model if isinstance(teacher, FrozenTeacher) else None
+        protocol, borrowed = episode_protocol(self.config), self._borrowed
         seen = {name for model in borrowed if model for name in model.seen} - {*self.base.classes}
         return ({"also_seen": sorted(seen)} if seen else {}) | {
             "data": self.store.identity,

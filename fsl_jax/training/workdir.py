@@ -39,6 +39,7 @@ _FREE |= {"data.name"}  # A folder may be moved, or named in another way.
 _LATER = "data.image_size", "data.split_seed", "data.resized_crop"
 # Keys that workdirs of 0.2.0 lack, with the values that it trained by.
 _SINCE_0_2 = {
+    "data.class_depth": None,
     "sampling.copies": None,
     "sampling.transformed_share": 0.5,
     "model.cosine_scale": None,
