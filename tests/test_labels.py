@@ -106,6 +106,7 @@ def listed(tmp_path):
         'sep=,\n"image", "label"\n"0.jpg", "0"\n1.JPG,1\né 2.png,1\nt0.jpg,\n',
         "Title,\n,\nkind,id\n0,0\n1,1\n1,é 2\n",
         ",file,species\n0,0.jpg,0\n1,1.JPG,1\n2,é 2.png,1\n",
+        "By Ann, in May, checked\nid,note,label\n0.0,,0\n1.0,dim,1\né 2,,1\n",
         "0.jpg;0\r1.JPG;1\ré 2.png;1\r",
     ],
 )
@@ -118,6 +119,8 @@ def test_a_csv_file_as_people_save_it(content, listed):
     [
         ("image,label\n7,a\n0,a\ntest/1.JPG,b", r"line 2: '7' is no.*\n.*line 4: 'test/1.JPG'"),
         ("gone.jpg,c\n0,a\n1,b", "line 1: 'gone.jpg' is no image"),
+        ("gone,a\n0,a\n1,b", "line 1: 'gone' is no image"),
+        ("row,id,label\n0,1,a\n1,0,b", "just one names images"),
         ("image,label\n0,a\n1,b\ntrain/0.jpg,b", "line 4.*'b', but 'a' in line 2"),
         ("image,label\n0,a\n1,b, c", "line 3.*more cells"),
         ('image,label\n0,a\n1,"b\nt0,c', "quote"),

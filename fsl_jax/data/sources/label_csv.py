@@ -32,7 +32,9 @@ def list_pictures(path: Path) -> tuple[list[Picture], list[str]]:
     problems, unlabelled = [], []
     for line, cells in rows:
         name, label = (_cell(cells, column) for column in (image_column, label_column))
-        if not label:
+        if "\n" in name + label:
+            problems.append(f"line {line}: a cell runs over several lines. Is a quote unclosed?")
+        elif not label:
             unlabelled += [f"{name} (line {line})"] if name else []
         elif len(found := images.find(name)) != 1:
             several = f"could be any of {some(map(str, found))}. Write its folder and suffix too"
@@ -80,7 +82,9 @@ class _Images:
         given = PurePosixPath(name.replace("\\", "/"))
         if os.path.isfile(exact := self._folder / given):  # noqa: PTH113 (a cell may be too long)
             return [exact]
-        found = self._by_name.get(_folded(given.name), [])
+        # pandas writes a whole number as 7.0 once its column has a gap.
+        plain = re.sub(r"^(\d+)\.0$", r"\1", _folded(given.name))
+        found = self._by_name.get(_folded(given.name)) or self._by_name.get(plain, [])
         folder = _folded(str(exact.parent))
         there = [path for path in found if _folded(str(path.parent)) == folder]
         if there or len(given.parts) > 1:
@@ -112,10 +116,10 @@ def _table(path: Path, images: _Images) -> tuple[list[Row], int, int]:
                 _check_shape(path, names, rows[place + 1 :])
                 return rows[place + 1 :], names.index("image"), names.index("label")
     for rows in readings:
-        if table := _two_columns(rows, images):
+        if table := _infer_columns(rows, images):
             return table
     raise InputError(
-        f"{path} has no header with image and label, nor just two columns of which one names "
+        f"{path} has no header with image and label, nor two columns of which just one names "
         f"images in {path.parent}. {_WANTED}"
     )
 
@@ -152,35 +156,34 @@ def _check_shape(path: Path, header: list[str], rows: list[Row]) -> None:
                 f"line {line} of {path} has more cells than the header. "
                 "Put a cell that holds the separator in double quotes."
             )
-        if any("\n" in _cell(cells, header.index(name)) for name in _HEADER):
-            raise InputError(
-                f"a cell of {path} runs over several lines, up to line {line}. Is a quote unclosed?"
-            )
 
 
-def _two_columns(rows: list[Row], images: _Images) -> tuple[list[Row], int, int] | None:
-    """With another header or none, the column that names more of the files is the images'."""
-    filled = [[n for n, cell in enumerate(cells) if cell] for _, cells in rows]
-    start = next((place for place, own in enumerate(filled) if len(own) > 1), len(rows))
-    columns = {column for own in filled[start:] for column in own}
-    if start < len(rows) and filled[start] == [1, 2]:
-        columns -= {0}  # pandas writes its index there, without a heading.
-    if len(columns) != 2:
+def _infer_columns(rows: list[Row], images: _Images) -> tuple[list[Row], int, int] | None:
+    """With another header or none, the column that names the most files is the images'. The
+    labels are in the only other one, or else in the one that is called label."""
+    top = [cells for _, cells in rows[:_PROBED] if sum(map(bool, cells)) > 1]
+    if not top:
         return None
-
-    def named(column: int) -> int:
-        cells = {_cell(cells, column) for _, cells in rows[start : start + _PROBED]}
-        return sum(bool(images.find(cell)) for cell in cells if cell)
-
-    image, label = sorted(sorted(columns), key=named, reverse=True)
-    if not named(image) or any("\n" in _cell(cells, label) for _, cells in rows[start:]):
+    called = {n for cells in top for n, cell in enumerate(cells) if cell.lower() == "label"}
+    unheaded = set() if top[0][0] else {0}  # pandas writes its index there.
+    named = {
+        column: sum(bool(images.find(cell)) for cell in {_cell(cells, column) for cells in top})
+        for column in sorted(set(range(max(map(len, top)))) - called - unheaded)
+    }
+    if not any(named.values()):
         return None
-    # A row is part of the heading only if neither cell looks like data. Otherwise a first row
-    # whose file is missing would be dropped in silence.
-    labels = collections.Counter(_cell(cells, label) for _, cells in rows)
-    for place, (_, cells) in enumerate(rows):
-        name, text = _cell(cells, image), _cell(cells, label)
-        like_a_file = name.lower().endswith(SUFFIXES) or name.isdigit() or images.find(name)
-        if like_a_file or (text and labels[text] > 1):
-            return rows[place:], image, label
-    return None
+    image, *rivals = (column for column in named if named[column] == max(named.values()))
+
+    def like_a_file(name: str) -> bool:
+        return name.lower().endswith(SUFFIXES) or name.isdigit() or bool(images.find(name))
+
+    start = next(n for n, (_, cells) in enumerate(rows) if like_a_file(_cell(cells, image)))
+    filled = {n for _, cells in rows[start:] for n, cell in enumerate(cells) if cell}
+    others = called or filled - {image} - unheaded
+    if len(others) != 1 or (called and rivals):
+        return None
+    # A row with one of the labels is no heading, even though its file is missing.
+    labels = {_cell(cells, min(others)) for _, cells in rows[start:]} - {""}
+    while start and _cell(rows[start - 1][1], min(others)) in labels:
+        start -= 1
+    return rows[start:], image, min(others)
