@@ -134,3 +134,8 @@ def snapshot(folder):
         for path in folder.rglob("*")
         if path.is_file() and path.name != ".lock"
     }
+
+
+def latest(*flags):
+    """Each flag once, with its last value. The program refuses one that is given twice."""
+    return list({flag.partition("=")[0]: flag for flag in flags}.values())

@@ -2,7 +2,7 @@ import subprocess
 import sys
 
 import pytest
-from helpers import on_eight_devices, write_binary_archive
+from helpers import latest, on_eight_devices, write_binary_archive
 
 from fsl_jax.cli.main import main
 from fsl_jax.training.locks import locked
@@ -64,7 +64,7 @@ from fsl_jax.training.locks import locked
 )
 def test_train_refuses_before_compiling(flags, message, refusal, data_dir, tmp_path):
     common = "--config=ier:cifar_fs", f"--workdir={tmp_path / 'run'}", f"--data_dir={data_dir}"
-    assert message in refusal("train", *common, *flags.split())
+    assert message in refusal("train", *latest(*common, *flags.split()))
     assert not (tmp_path / "run").exists()
 
 

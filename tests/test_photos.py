@@ -11,6 +11,7 @@ import shutil
 import numpy as np
 import pytest
 from fabricate import encode, save
+from helpers import latest
 from PIL import Image
 from sklearn.base import clone
 from sklearn.model_selection import cross_val_score
@@ -129,8 +130,7 @@ def test_a_crowded_sheet_keeps_both_ends(monkeypatch):
 def test_classify_refuses_and_keeps_earlier_labels(flag, message, model, photos, tmp_path, capsys):
     (tmp_path / "labels.csv").write_text("mine")
     shutil.copytree("labelled", "split/train")
-    flags = {each.split("=")[0]: each for each in (f"--model={model}", *photos, flag)}
-    assert main(["classify", *flags.values()]) == 2
+    assert main(["classify", *latest(f"--model={model}", *photos, flag)]) == 2
     assert message in capsys.readouterr().err
     assert (tmp_path / "labels.csv").read_text() == "mine"
 

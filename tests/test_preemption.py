@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from fabricate import save
-from helpers import read_metrics, snapshot
+from helpers import latest, read_metrics, snapshot
 
 import fsl_jax
 from fsl_jax.models.export import saved_steps
@@ -68,7 +68,7 @@ def start(data_dir):
 
     def start(method, workdir, *flags, halt="", env=()):
         command = [sys.executable, "-c", HALTING, "train", *METHODS[method], *TINY.split()]
-        command += [f"--workdir={workdir}", f"--data_dir={data_dir}", *flags]
+        command += latest(f"--workdir={workdir}", f"--data_dir={data_dir}", *flags)
         halted = workdir.with_name("halted")
         env = os.environ | {
             "PYTHONPATH": os.pathsep.join(sys.path),

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 import pytest
-from helpers import on_eight_devices, read_metrics, snapshot, write_binary_archive
+from helpers import latest, on_eight_devices, read_metrics, snapshot, write_binary_archive
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import fsl_jax
@@ -26,7 +26,8 @@ TINY = (
 
 
 def train(workdir, data_dir, *more):
-    return main(["train", *TINY.split(), f"--workdir={workdir}", f"--data_dir={data_dir}", *more])
+    places = f"--workdir={workdir}", f"--data_dir={data_dir}"
+    return main(["train", *latest(*TINY.split(), *places, *more)])
 
 
 def read(path):
@@ -399,7 +400,7 @@ def test_a_bad_model_is_refused(copy, name, spoil, message):
     ],
 )
 def test_evaluate_refuses_before_compiling(run, data_dir, flag, message, refusal):
-    assert message in refusal("evaluate", f"--model={run}", f"--data_dir={data_dir}", flag)
+    assert message in refusal("evaluate", *latest(f"--model={run}", f"--data_dir={data_dir}", flag))
 
 
 def test_the_demo_learns_to_tell_unseen_glyphs_apart(data_dir, tmp_path, capsys):

@@ -19,6 +19,7 @@ from PIL import Image
 import fsl_jax
 from fsl_jax import FewShotClassifier, InputError
 from fsl_jax.cli.main import main
+from fsl_jax.cli.overrides import take_overrides
 from fsl_jax.data import decoding
 from fsl_jax.data.datasets import open_data
 from fsl_jax.data.scratch import scratch_folder
@@ -297,6 +298,11 @@ def test_earlier_outputs_with_other_content_are_kept(capsys):
 def test_a_repeated_flag_is_refused(refusal):
     assert "--data" in refusal("evaluate", "--model=m", "--data=one", "--data=two")
     assert "twice" in refusal("evaluate", "--model=m", "--seed=0", "--seed=1")
+
+
+def test_a_repeated_config_key_is_said(capsys):
+    assert take_overrides(["--config.seed=1", "--config.seed=2"]) == ({"seed": "2"}, [])
+    assert "2 overrides 1" in capsys.readouterr().err
 
 
 def flip_last_byte(path):

@@ -1,5 +1,6 @@
 """The `--config.KEY=VALUE` flags, which argparse cannot declare."""
 
+import sys
 from collections.abc import Sequence
 
 from fsl_jax.errors import InputError
@@ -8,14 +9,16 @@ _PREFIX = "--config."
 
 
 def take_overrides(arguments: Sequence[str]) -> tuple[dict[str, str], list[str]]:
-    """Parts them from the other arguments."""
-    overrides, others = {}, []
+    """Parts them from the other arguments. A later one overrides an earlier, as it does a file."""
+    overrides, others = dict[str, str](), []
     for argument in arguments:
         key, equals, value = argument.partition("=")
         if not key.startswith(_PREFIX):
             others.append(argument)
         elif equals:
-            overrides[key.removeprefix(_PREFIX)] = value
+            if (earlier := overrides.get(name := key.removeprefix(_PREFIX), value)) != value:
+                print(f"{key} is given twice: {value} overrides {earlier}.", file=sys.stderr)
+            overrides[name] = value
         else:
             raise InputError(f"{key} needs its value after an equals sign: {key}=VALUE.")
     return overrides, others
