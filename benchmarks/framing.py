@@ -7,6 +7,7 @@ images of every class to the left or right edge of a grey 16:9 frame.
 """
 
 import argparse
+import functools
 from pathlib import Path
 
 import numpy as np
@@ -18,12 +19,33 @@ from fsl_jax.data.images import centre_crop, squash
 
 DRAWS, AT_EDGE = 200, 7
 GREY = 124, 116, 104  # ImageNet's mean colour.
+
+
+def middle_square(image: Image.Image, size: int) -> np.ndarray:
+    """As timm's own preprocessing."""
+    return centre_crop(image, size, int(size / 0.95), "bicubic")
+
+
+def padded(image: Image.Image, size: int) -> np.ndarray:
+    return np.asarray(ImageOps.pad(image, (size, size), Image.Resampling.LANCZOS, GREY))
+
+
+def mirrored_square(image: Image.Image, size: int) -> np.ndarray:
+    return middle_square(image, size)[:, ::-1]
+
+
+def mirrored_zoom(image: Image.Image, size: int) -> np.ndarray:
+    middle = ImageOps.crop(Image.fromarray(squash(image, size)), round(size / 10))
+    return np.asarray(middle.resize((size, size), Image.Resampling.BICUBIC))[:, ::-1]
+
+
+# The views whose features are averaged.
 FRAMINGS = {
-    "middle square": lambda image, size: centre_crop(image, size, int(size / 0.95), "bicubic"),
-    "whole frame, squashed": squash,
-    "whole frame, padded": lambda image, size: np.asarray(
-        ImageOps.pad(image, (size, size), Image.Resampling.LANCZOS, GREY)
-    ),
+    "middle square": (middle_square,),
+    "whole frame, padded": (padded,),
+    "whole frame, squashed": (squash,),
+    "middle square, and its mirror image": (middle_square, mirrored_square),
+    "squashed, and its middle 80% mirrored": (squash, mirrored_zoom),
 }
 
 
@@ -48,9 +70,9 @@ def accuracy(features: np.ndarray, labels: np.ndarray, shots: int) -> float:
     return 100 * float(np.mean(right))
 
 
-def embed(model, images: list[Image.Image], framing: str) -> np.ndarray:
+def embed(model, images: list[Image.Image], view) -> np.ndarray:
     size = model.preprocessing.image_size
-    return model.embed(np.stack([FRAMINGS[framing](image, size) for image in images]))
+    return model.embed(np.stack([view(image, size) for image in images]))
 
 
 def main() -> None:
@@ -64,7 +86,9 @@ def main() -> None:
         for label, own in enumerate(sorted(folder.glob("*/"))):
             for place, path in enumerate(sorted(own.iterdir())):
                 images.append(open_rgb(str(path)))
-                labels.append(label), places.append(place), homes.append(home)
+                labels.append(label)
+                places.append(place)
+                homes.append(home)
     labels, homes, first = np.array(labels), np.array(homes), np.array(places) < AT_EDGE
     moved = [at_edge(images[row], places[row] % 2) for row in np.flatnonzero(first)]
 
@@ -74,9 +98,10 @@ def main() -> None:
 
     print("| Framing", *(each.name for each in sets), "Mean", "At the edge |", sep=" | ")
     print("|---" * (len(sets) + 3) + "|")
-    for framing in FRAMINGS:
-        plain = scores(embed(model, images, framing), labels, homes)
-        edge = scores(embed(model, moved, framing), labels[first], homes[first])
+    features = functools.cache(lambda view, edge: embed(model, moved if edge else images, view))
+    for framing, views in FRAMINGS.items():
+        plain = scores(sum(features(view, False) for view in views), labels, homes)
+        edge = scores(sum(features(view, True) for view in views), labels[first], homes[first])
         cells = ("{:.1f} / {:.1f}".format(*each) for each in (*plain, plain.mean(0), edge.mean(0)))
         print(f"| {framing}", *cells, sep=" | ", end=" |\n", flush=True)
 

@@ -13,6 +13,7 @@ from fsl_jax import InputError
 from fsl_jax.data import decoding
 from fsl_jax.data.decoding import open_rgb
 from fsl_jax.data.images import decode_each, random_resized_crop, squash_unsmoothed
+from fsl_jax.models.model import Preprocessing
 
 BLOCKS = np.random.default_rng(0).integers(0, 256, (2, 3, 3), np.uint8)
 PIXELS = BLOCKS.repeat(32, 0).repeat(32, 1)
@@ -160,6 +161,11 @@ def test_only_a_pale_outline_goes_on_black(tmp_path):
     page = np.full((32, 32), 255)
     page[0, 0] = 0
     assert background(255 - 255 * centre, page) == 255
+
+
+def test_a_saved_classifier_that_cropped_its_support_crops_its_queries():
+    cropping = Preprocessing(64, (0,) * 3, (1,) * 3, shorter_side=64, interpolation="bicubic")
+    np.testing.assert_array_equal(cropping.fit(Image.fromarray(PIXELS)), PIXELS[:, 16:80])
 
 
 def test_decoding_keeps_the_order():

@@ -99,18 +99,16 @@ def hub(repositories, monkeypatch):
     return repositories
 
 
-def assert_matches_pytorch(name, weights, size, shorter_side, tmp_path):
+def assert_matches_pytorch(name, weights, size, tmp_path):
     network = ResNet(deep="50" in name).eval()
     state = safetensors.numpy.load_file(weights)
     network.load_state_dict({key: torch.tensor(value) for key, value in state.items()})
-    rng, crops = np.random.default_rng(0), []
+    rng, squares = np.random.default_rng(0), []
     for number, (width, height) in enumerate([(32, 32), (500, 250), (300, 450)]):
         photo = Image.fromarray(rng.integers(0, 256, (8, 8, 3), np.uint8)).resize((width, height))
         photo.save(tmp_path / f"{number}.png")
-        scaled = [int(side * shorter_side / min(width, height)) for side in (width, height)]
-        left, top = (round((side - size) / 2) for side in scaled)
-        crops.append(photo.resize(scaled, Image.BICUBIC).crop((left, top, left + size, top + size)))
-    pixels = torch.tensor((np.stack(crops) / 255 - MEAN) / STD).permute(0, 3, 1, 2)
+        squares.append(photo.resize((size, size), Image.LANCZOS))
+    pixels = torch.tensor((np.stack(squares) / 255 - MEAN) / STD).permute(0, 3, 1, 2)
     expected = network.double()(pixels).detach().numpy()
     assert (
         main(["embed", f"--model={name}", f"--images={tmp_path}", f"--output={tmp_path}/f.npz"])
@@ -123,14 +121,14 @@ def assert_matches_pytorch(name, weights, size, shorter_side, tmp_path):
 @pytest.mark.parametrize("name", ["resnet18", "resnet50"])
 def test_timms_resnets_match_pytorch(name, hub, tmp_path):
     weights = hub / "mine" / name / "model.safetensors"
-    assert_matches_pytorch(f"hf:mine/{name}", weights, 40, 44, tmp_path)
+    assert_matches_pytorch(f"hf:mine/{name}", weights, 40, tmp_path)
 
 
 @pytest.mark.skipif("FSL_JAX_TEST_HUB" not in os.environ, reason="downloads 150 MB")
 @pytest.mark.parametrize("name", ["timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k"])
 def test_the_real_weights_match_pytorch(name, tmp_path):
     weights = huggingface_hub.hf_hub_download(name, "model.safetensors")
-    assert_matches_pytorch(f"hf:{name}", weights, 224, 235, tmp_path)
+    assert_matches_pytorch(f"hf:{name}", weights, 224, tmp_path)
 
 
 @pytest.mark.parametrize(

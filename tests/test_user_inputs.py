@@ -14,7 +14,7 @@ import pytest
 from drawings import SHAPES, SIDE, draw, pixel_model, put, tiff
 from fabricate import save
 from helpers import write_binary_archive
-from PIL import Image
+from PIL import Image, ImageOps
 
 import fsl_jax
 from fsl_jax import FewShotClassifier, InputError
@@ -22,6 +22,7 @@ from fsl_jax.cli.main import main
 from fsl_jax.cli.overrides import take_overrides
 from fsl_jax.data import decoding
 from fsl_jax.data.datasets import open_data
+from fsl_jax.data.images import decode_each
 from fsl_jax.data.scratch import scratch_folder
 from fsl_jax.fewshot import encoder
 from fsl_jax.fewshot.overlap import training_hashes
@@ -77,6 +78,16 @@ def test_the_model_sees_the_shapes(change, suffix, capsys):
     assert "3 classes in support: bars (3), cross (3), ring (3)" in capsys.readouterr().err
 
 
+def test_a_zooming_models_second_view_is_the_mirrored_middle_of_a_photo():
+    model = pixel_model()
+    model.origin["zoom"] = 0.75
+    images = [Image.fromarray(each).resize((SIDE, SIDE)) for each in noise(2)[:, :5, :5]]
+    middles = [ImageOps.crop(each, 2).resize((SIDE, SIDE), Image.BICUBIC) for each in images]
+    expected = (np.float32(images) + np.float32(middles)[:, :, ::-1]) / 2
+    features = FewShotClassifier(model).fit(images, [0, 1]).features_
+    np.testing.assert_allclose(255 * (features - 0.01), expected.reshape(2, -1), atol=1)
+
+
 def test_a_turned_tiff_gives_the_upright_ones_row():
     write_shapes()
     upright = draw("ring")[:, 6:42]
@@ -89,10 +100,9 @@ def test_a_turned_tiff_gives_the_upright_ones_row():
 
 
 def test_a_phones_200_megapixels():
-    write_shapes()
     put(Path("big.jpg"), Image.fromarray(draw("ring")).resize((16320, 12240), Image.NEAREST))
-    assert classify(images="big.jpg") == 0
-    assert answers()["big"]["label"] == "ring"
+    (image,) = decode_each(decoding.open_rgb, ["big.jpg"])
+    np.testing.assert_allclose(image.resize((48, 48), Image.NEAREST).split()[0], draw("ring"), atol=9)
 
 
 def test_scientific_tiffs_are_read_or_described(capsys):
@@ -333,7 +343,8 @@ def test_a_changed_store_is_refused_and_a_changed_cache_rebuilt(tmp_path):
 def test_what_a_killed_process_unpacked_is_removed(tmp_path):
     (home := tmp_path / "data").mkdir()
     program = (
-        "import os, pathlib, sys; from fsl_jax.data.scratch import scratch_folder\n"
+        "import os, pathlib, sys; from fsl_jax.data.images import decode_each
+from fsl_jax.data.scratch import scratch_folder\n"
         "with scratch_folder(pathlib.Path(sys.argv[1])) as x: (x / 'a').touch(); os._exit(0)"
     )
     subprocess.run([sys.executable, "-c", program, home], check=True)

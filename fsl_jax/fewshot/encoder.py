@@ -42,11 +42,14 @@ class Encoder:
     Attributes:
         centre: subtract the base classes' mean, or else leave that to the solver.
         views: average over the image, its mirror image, and shifted copies of both.
+        photos: whether the images are a user's whole frames, and not a benchmark's crops. The
+            mirror images are then zoomed, for a model whose `origin` asks for that.
     """
 
     models: tuple[Model, ...]
     centre: bool = False
     views: int = 1
+    photos: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.views, int) or not 1 <= self.views <= MAX_VIEWS:
@@ -64,8 +67,10 @@ class Encoder:
         """The features of the images that `batches` gives a model, as `batch_rows` cuts them."""
         parts = []
         for model in self.models:
+            zoom = model.origin.get("zoom") if self.photos else None
             views = (
-                map(functools.partial(_view, model, n), batches(model)) for n in range(self.views)
+                map(functools.partial(_view, model, zoom, n), batches(model))
+                for n in range(self.views)
             )
             features = functools.reduce(np.add, map(model.embed_batches, views)) / self.views
             if self.centre and not self.needs_support_mean:
@@ -78,10 +83,21 @@ class Encoder:
         return features
 
 
-def _view(model: Model, number: int, images: ArrayLike) -> ArrayLike:
+def _view(model: Model, zoom: float | None, number: int, images: ArrayLike) -> ArrayLike:
     if not number:
         return images
+    if zoom and number % 2:
+        images = _middle(zoom, images)
     return _shift_and_mirror(support_augment(model, np.shape(images)[1]), number, images)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _middle(share: float, images: Array) -> Array:
+    """That share of each side, enlarged to the whole."""
+    margin = round(images.shape[1] * (1 - share) / 2)
+    inside = slice(margin, images.shape[1] - margin)
+    middle = images[:, inside, inside].astype(jnp.float32)
+    return jax.image.resize(middle, images.shape, "cubic").clip(0, 255)
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -73,6 +73,7 @@ def evaluate(
     store = open_data(
         data, data_dir, fetch=fetch, size=size, split_seed=seed_of_split, class_depth=class_depth
     )
+    encoder = dataclasses.replace(encoder, photos=store.own)
     split = split or _default_split(store, encoder)
     side = next(iter(store.scored(split).values())).images.shape[1]
     tasks = episodic(

@@ -41,7 +41,8 @@ def plain(value: Any) -> Any:
 
 def _column(values: Any, what: str) -> list[Any]:
     """A table of one column stands for that column. Iterating over it would give its heading."""
-    if len(shape := getattr(values, "shape", ())) != 2:
+    shape: tuple[int, ...] = getattr(values, "shape", ())
+    if len(shape) != 2:
         return list(values)
     if shape[1] != 1:
         raise InputError(

@@ -57,7 +57,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
             raise InputError("it takes images of two classes or more to learn anything.")
         choose("classifier", self.classifier, CLASSIFIERS)
         devices.keep_compiled()
-        encoder = Encoder(load_models(self.model), bool(self.centre), plain(self.views))
+        centre, views = bool(self.centre), plain(self.views)
+        encoder = Encoder(load_models(self.model), centre, views, photos=True)
         features = embed_all(encoder, reader := reader_for(encoder), images)
         say(reader.check_labelled(given.tolist()))
         digests = np.frombuffer(b"".join(each.digest[:8] for each in reader.seen), "<u8")
@@ -126,7 +127,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
                 self.features_, self.labels_ = arrays["features"], arrays["labels"]
         except Exception as error:  # NumPy passes on whatever the zip reader raises.
             raise InputError(f"{folder / 'support.npz'} is missing or damaged.") from error
-        self.encoder_ = Encoder(load_models(models), self.centre, self.views)
+        self.encoder_ = Encoder(load_models(models), self.centre, self.views, photos=True)
         self.solver_ = Solver(self.classifier, self.encoder_.needs_support_mean)
         self.classes_ = np.array(description["classes"])
         self.scale_, self.cv_accuracy_, self.cv_images_ = description["calibration"]
