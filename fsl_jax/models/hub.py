@@ -1,6 +1,5 @@
 """Models on the Hugging Face Hub: timm's ResNets, and those that this package exported."""
 
-import math
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ PREFIX = "hf:"
 IMAGENET = "all of ImageNet"  # What timm's models were trained on.
 
 _MARGIN = 9.0  # Of ResNet-18, on the validation classes of CIFAR-FS.
+_ZOOM = 0.8  # The share of a photo that its mirrored views show; see benchmarks/framing.py.
 _WIDTHS = {"resnet18": (64, 128, 256, 512), "resnet50": (256, 512, 1024, 2048)}
 _LAYERS = [
     (r"^(conv|bn)1$", r"backbone/\1_stem"),
@@ -74,13 +74,12 @@ def read_timm(name: str, folder: Path, dtype: str | None) -> Model:
     classes = len(state.get("fc.bias", ()))
     architecture = Architecture(backbone, _WIDTHS[backbone], 0.0, 1, 0, classes, 0, 0)
     size = pixels["input_size"][-1]
-    shorter_side = math.floor(size / pixels["crop_pct"])
     return Model(
         Network(architecture, devices.compute_dtype(dtype or "auto")),
         translate(state, _LAYERS, architecture, name),
-        Preprocessing(size, pixels["mean"], pixels["std"], shorter_side, pixels["interpolation"]),
+        Preprocessing(size, pixels["mean"], pixels["std"]),
         (IMAGENET,) * classes,  # timm does not name them.
-        imported_origin(name, IMAGENET, "standard", size // 10),
+        imported_origin(name, IMAGENET, "standard", size // 10) | {"zoom": _ZOOM},
         margin=_MARGIN,
     )
 
