@@ -125,7 +125,7 @@ def test_train_and_evaluate(tmp_path, monkeypatch, capsys):
     assert fsl_jax.evaluate(run, **sizes) == fsl_jax.evaluate(run, ".", **sizes) == results
     shutil.copytree(root, tmp_path / "moved")
     moved = fsl_jax.train(fsl_jax.load_config("rfs:../moved,small", settings), run)
-    assert moved["data"] == results["data"] | {"name": str(tmp_path / "moved")}
+    assert moved["scores"] == results["scores"]
     with pytest.raises(fsl_jax.InputError, match="split_seed was 4"):
         fsl_jax.train(fsl_jax.load_config("rfs:.,small", settings | {"data.split_seed": 5}), run)
 

@@ -24,8 +24,11 @@ from fsl_jax.data import decoding
 from fsl_jax.data.datasets import open_data
 from fsl_jax.data.images import decode_each
 from fsl_jax.data.scratch import scratch_folder
+from fsl_jax.data.split import Split
 from fsl_jax.fewshot import encoder
+from fsl_jax.fewshot.episodes import sample_episodes, unbalanced_queries
 from fsl_jax.fewshot.overlap import training_hashes
+from fsl_jax.fewshot.protocol import Protocol
 from fsl_jax.models.hub import IMAGENET
 
 pytestmark = pytest.mark.usefixtures("quick_compiler")
@@ -102,7 +105,9 @@ def test_a_turned_tiff_gives_the_upright_ones_row():
 def test_a_phones_200_megapixels():
     put(Path("big.jpg"), Image.fromarray(draw("ring")).resize((16320, 12240), Image.NEAREST))
     (image,) = decode_each(decoding.open_rgb, ["big.jpg"])
-    np.testing.assert_allclose(image.resize((48, 48), Image.NEAREST).split()[0], draw("ring"), atol=9)
+    np.testing.assert_allclose(
+        image.resize((48, 48), Image.NEAREST).split()[0], draw("ring"), atol=9
+    )
 
 
 def test_scientific_tiffs_are_read_or_described(capsys):
@@ -230,6 +235,21 @@ def test_duplicates_do_not_lift_episodes(capsys):
     assert len(open_data("copied", None).split("all").images) == 20
 
 
+def test_copies_make_no_class_too_short_and_never_meet_across_an_episode():
+    images = noise(12)[[0, 1, 2, 2, 2, 3, 4, 5, 5, 6, 7, 8, 9, 10, 11], :, :, None].repeat(3, 3)
+    split = Split("test", images, tuple("abc"), np.array([5, 5, 5])).without_duplicates()
+    common = {"episodes": 50, "seed": 0, "support_copies": 0, "support_augment": None}
+    (protocol := Protocol(ways=3, shots=(2,), queries=3, **common)).check(split)
+    episodes = sample_episodes(split, protocol)
+    assert (split.labels[episodes.query] == split.labels[episodes.support[..., :1]]).all()
+    for queries in episodes.query, unbalanced_queries(split, episodes, 0):
+        for rows in zip(episodes.support, queries, strict=True):
+            support, query = ({x.tobytes() for x in split.images[own.ravel()]} for own in rows)
+            assert (len(support), support & query) == (6, set())
+    with pytest.raises(InputError, match="'a' has 3"):
+        Protocol(ways=3, shots=(3,), queries=1, **common).check(split)
+
+
 def test_classes_are_seen_by_their_images():
     write_shapes()
     shutil.copytree("support/ring", "other/02_ring")
@@ -343,8 +363,7 @@ def test_a_changed_store_is_refused_and_a_changed_cache_rebuilt(tmp_path):
 def test_what_a_killed_process_unpacked_is_removed(tmp_path):
     (home := tmp_path / "data").mkdir()
     program = (
-        "import os, pathlib, sys; from fsl_jax.data.images import decode_each
-from fsl_jax.data.scratch import scratch_folder\n"
+        "import os, pathlib, sys; from fsl_jax.data.scratch import scratch_folder\n"
         "with scratch_folder(pathlib.Path(sys.argv[1])) as x: (x / 'a').touch(); os._exit(0)"
     )
     subprocess.run([sys.executable, "-c", program, home], check=True)

@@ -80,6 +80,7 @@ class Split:
     classes: tuple[str, ...]
     counts: np.ndarray
     hierarchy: Hierarchy | None = None
+    counts_with_copies: np.ndarray | None = None  # Set once duplicates have been left out.
 
     @property
     def labels(self) -> np.ndarray:
@@ -89,6 +90,13 @@ class Split:
     def starts(self) -> np.ndarray:
         """The first row of each class."""
         return np.cumsum(self.counts) - self.counts
+
+    def capacities(self, shots: int) -> np.ndarray:
+        """The images that each class can give an episode. Copies do not make a class too short:
+        if it has a query beside its shots, repeated queries stand in for them."""
+        if self.counts_with_copies is None:
+            return self.counts
+        return np.where(self.counts > shots, self.counts_with_copies, self.counts)
 
     def first(self, per_class: int | None) -> "Split":
         """At most `per_class` images of each class."""
@@ -101,9 +109,9 @@ class Split:
         """A split of some of these classes."""
         kept = np.array([label in classes for label in self.classes])
         images = self._rows(self.starts[kept], self.counts[kept])
-        return Split(
-            name, images, tuple(c for c in self.classes if c in classes), self.counts[kept]
-        )
+        names = tuple(label for label in self.classes if label in classes)
+        copies = None if self.counts_with_copies is None else self.counts_with_copies[kept]
+        return Split(name, images, names, self.counts[kept], counts_with_copies=copies)
 
     def hashes(self) -> np.ndarray:
         """[N] uint64: the start of the SHA-256 of each image's pixels."""
@@ -118,7 +126,8 @@ class Split:
         if len(rows := kept[~shared[kept]]) == len(labels):
             return self
         counts = np.bincount(labels[rows], minlength=len(self.classes))
-        return dataclasses.replace(self, images=_Selection([self.images], rows), counts=counts)
+        images = _Selection([self.images], rows)
+        return Split(self.name, images, self.classes, counts, counts_with_copies=self.counts)
 
     def _rows(self, starts: np.ndarray, counts: np.ndarray) -> Images:
         return _Selection([self.images], np.concatenate([*map(np.arange, starts, starts + counts)]))

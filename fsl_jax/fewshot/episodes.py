@@ -23,11 +23,13 @@ def sample_episodes(split: Split, protocol: Protocol) -> Episodes:
     Asking for more episodes or more shots only adds to what fewer would give, so scores pair up.
     """
     rng = np.random.RandomState(protocol.seed)  # Unlike Generator's, its streams never change.
-    starts, needed = split.starts, protocol.images_per_class
+    starts, needed, shots = split.starts, protocol.images_per_class, max(protocol.shots)
     rows = np.empty((protocol.episodes, protocol.ways, needed), np.int32)
     for episode in rows:
         for way, label in enumerate(rng.permutation(len(split.classes))[: protocol.ways]):
-            episode[way] = starts[label] + rng.permutation(split.counts[label])[:needed]
+            drawn = starts[label] + rng.permutation(split.counts[label])[:needed]
+            # A class that is short of distinct images repeats queries, never a support image.
+            episode[way] = np.append(np.resize(drawn[:-shots], protocol.queries), drawn[-shots:])
     return Episodes(support=rows[..., protocol.queries :], query=rows[..., : protocol.queries])
 
 
@@ -38,7 +40,7 @@ def unbalanced_queries(split: Split, episodes: Episodes, seed: int) -> np.ndarra
     queries = np.empty((len(episodes.query), episodes.query[0].size), np.int32)
     for support, query in zip(episodes.support, queries, strict=True):
         classes = labels[support[:, 0]]
-        spare = split.counts[classes] - support.shape[1]
+        spare = split.capacities(support.shape[1])[classes] - support.shape[1]
         shares, counts = rng.dirichlet([2] * len(classes)), np.zeros(len(classes), int)
         while left := len(query) - counts.sum():
             open_shares = shares * (counts < spare)
@@ -47,7 +49,9 @@ def unbalanced_queries(split: Split, episodes: Episodes, seed: int) -> np.ndarra
             )
         pools = (starts[label] + rng.permutation(split.counts[label]) for label in classes)
         drawn = zip(pools, support, counts, strict=True)
-        query[:] = np.concatenate([pool[~np.isin(pool, own)][:count] for pool, own, count in drawn])
+        query[:] = np.concatenate(
+            [np.resize(x[~np.isin(x, own)], count) for x, own, count in drawn]
+        )
     return queries
 
 

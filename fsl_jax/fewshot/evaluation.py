@@ -1,6 +1,7 @@
 """Scores with all that is needed to trust and repeat them: `results.json` and `evaluate`."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -93,7 +94,7 @@ def evaluate(
     ):
         raise InputError(f"{store.name} has no unseen classes, so only the model's own classifier.")
     if skip_short_classes and not isinstance(protocol, WholeSplit):
-        store = _without_short_classes(store, split, protocol.images_per_class)
+        store = _without_short_classes(store, split, protocol)
     for part in store.scored(split).values():
         protocol.check(part)
     path = None if output is None else files.any_path(output)
@@ -112,11 +113,11 @@ def _default_split(store: Store, encoder: Encoder) -> str:
     return UNDIVIDED if new else "test"
 
 
-def _without_short_classes(store: Store, split: str, needed: int) -> Store:
+def _without_short_classes(store: Store, split: str, by: Protocol | UnevenProtocol) -> Store:
     if store.sources:
         raise InputError(f"the classes of {store.name} cannot be left out. Lower --shots instead.")
-    part = store.for_episodes(split)
-    short = tuple(name for name, n in zip(part.classes, part.counts, strict=True) if n < needed)
+    part, needed = store.for_episodes(split), by.images_per_class
+    short = tuple(itertools.compress(part.classes, by.capacities(part) < needed))
     if len(short) == len(part.classes):
         raise InputError(
             f"no class of {store.name} has the {needed} images that an episode needs. "

@@ -3,6 +3,8 @@
 import dataclasses
 from typing import Any
 
+import numpy as np
+
 from fsl_jax.data.split import Split
 from fsl_jax.errors import InputError, choose, some
 from fsl_jax.fewshot.classifiers import CLASSIFIERS, PAPERS
@@ -70,11 +72,14 @@ class Protocol(Episodic):
             )
         _check_images(
             split,
-            self.images_per_class,
+            self,
             f"{max(self.shots)} shots and {self.queries} queries",
             "Add images, or lower --shots or --queries (config.eval.shots, config.eval.queries). "
             "`evaluate --skip_short_classes` leaves such classes out.",
         )
+
+    def capacities(self, split: Split) -> np.ndarray:
+        return split.capacities(max(self.shots))
 
     def describe(self) -> dict[str, Any]:
         return super().describe() | {"shots": list(self.shots)}
@@ -85,6 +90,9 @@ class UnevenProtocol(Episodic):
 
     images_per_class = 2
 
+    def capacities(self, split: Split) -> np.ndarray:
+        return split.counts
+
     def check(self, split: Split) -> None:
         if any(CLASSIFIERS[name].transductive for name in self.classifiers):
             raise InputError("a transductive classifier needs even episodes. Give --ways.")
@@ -94,7 +102,7 @@ class UnevenProtocol(Episodic):
                 f"uneven episodes need {MIN_WAYS} classes, but the {split.name} split has a group "
                 f"of {fewest}. Give --ways (config.eval.ways) for even ones."
             )
-        _check_images(split, self.images_per_class, "a shot and a query", "Add images.")
+        _check_images(split, self, "a shot and a query", "Add images.")
 
 
 def episodic(
@@ -112,12 +120,14 @@ def _check_whole(name: str, value: Any, least: int, most: int) -> None:
         raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")
 
 
-def _check_images(split: Split, needed: int, what: str, remedy: str) -> None:
-    count, name = min(zip(split.counts.tolist(), split.classes, strict=True))
+def _check_images(split: Split, by: Protocol | UnevenProtocol, what: str, remedy: str) -> None:
+    counts, needed = by.capacities(split), by.images_per_class
+    count, name = min(zip(counts.tolist(), split.classes, strict=True))
     if count < needed:
-        others = int((split.counts < needed).sum()) - 1
+        kind = f"{split.name} class".removeprefix("all ")
+        others = int((counts < needed).sum()) - 1
         raise InputError(
-            f"{what} need {needed} images of each class, but the {split.name} class '{name}' has "
+            f"{what} need {needed} images of each class, but the {kind} '{name}' has "
             f"{count}: {needed - count} too few{f' ({others} more fall short)' if others else ''}. "
             f"{remedy}"
         )
