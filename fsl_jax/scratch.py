@@ -20,12 +20,16 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
     call in the same `parent` can tell which folders are abandoned, and removes those.
     """
     parent = parent or Path(tempfile.gettempdir())
-    for lock in list(parent.glob(f"{_PREFIX}*.lock")):
-        with contextlib.suppress(OSError), _owning(lock, blocking=False):
-            pass  # An error means that its owner is alive, or is another user.
+    remove_abandoned(parent)
     with _owning(parent / f"{_PREFIX}{uuid.uuid4().hex}.lock", blocking=True) as folder:
         folder.mkdir(mode=0o700)
         yield folder
+
+
+def remove_abandoned(parent: Path) -> None:
+    for lock in list(parent.glob(f"{_PREFIX}*.lock")):
+        with contextlib.suppress(OSError), _owning(lock, blocking=False):
+            pass  # An error means that its owner is alive, or is another user.
 
 
 @contextlib.contextmanager

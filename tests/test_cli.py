@@ -37,7 +37,7 @@ from fsl_jax.training.locks import locked
         ("--config.eval.ways=17", "the val split has 16"),
         ("--config.eval.episodes=0 --config.eval.support_copies=-1", "support_copies must be"),
         ("--config.data.name=glyphs", "--config=ier:glyphs"),
-        ("--config.optimizer.schedule=linear", "unknown schedule 'linear'"),
+        ("--config.optimizer.schedule=cubic", "unknown schedule 'cubic'"),
         ("--config.loss.kl_class=1", "needs a teacher"),
         ("--config.teacher.path=somewhere", "is for a frozen teacher"),
         ("--config.teacher.ramp=true", "that is off"),

@@ -23,13 +23,13 @@ from fsl_jax.cli.overrides import take_overrides
 from fsl_jax.data import decoding
 from fsl_jax.data.datasets import open_data
 from fsl_jax.data.images import decode_each
-from fsl_jax.data.scratch import scratch_folder
 from fsl_jax.data.split import Split
 from fsl_jax.fewshot import encoder
 from fsl_jax.fewshot.episodes import sample_episodes, unbalanced_queries
 from fsl_jax.fewshot.overlap import training_hashes
 from fsl_jax.fewshot.protocol import Protocol
 from fsl_jax.models.hub import IMAGENET
+from fsl_jax.scratch import scratch_folder
 
 pytestmark = pytest.mark.usefixtures("quick_compiler")
 
@@ -363,7 +363,7 @@ def test_a_changed_store_is_refused_and_a_changed_cache_rebuilt(tmp_path):
 def test_what_a_killed_process_unpacked_is_removed(tmp_path):
     (home := tmp_path / "data").mkdir()
     program = (
-        "import os, pathlib, sys; from fsl_jax.data.scratch import scratch_folder\n"
+        "import os, pathlib, sys; from fsl_jax.scratch import scratch_folder\n"
         "with scratch_folder(pathlib.Path(sys.argv[1])) as x: (x / 'a').touch(); os._exit(0)"
     )
     subprocess.run([sys.executable, "-c", program, home], check=True)

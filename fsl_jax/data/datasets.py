@@ -12,11 +12,11 @@ from fsl_jax.data.benchmarks import BENCHMARKS, Benchmark
 from fsl_jax.data.own import open_own, say_classes
 from fsl_jax.data.pile import piled
 from fsl_jax.data.recognise import recognise
-from fsl_jax.data.scratch import remove_abandoned, scratch_folder
 from fsl_jax.data.sources import Copy, archives, arrays, download, glyphs, tfds
 from fsl_jax.data.sources.tree import walk
 from fsl_jax.data.store import Store, data_folder, is_store, read_store
 from fsl_jax.errors import InputError, no_such_data, unknown
+from fsl_jax.scratch import remove_abandoned, scratch_folder
 
 _NAMES = *BENCHMARKS, meta_dataset.NAME
 _OWN_SIZE, _META_DATASET_SIZE = 84, 128  # As in the configs.

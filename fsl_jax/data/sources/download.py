@@ -8,8 +8,8 @@ import shutil
 from pathlib import Path
 
 from fsl_jax import files
-from fsl_jax.data.scratch import scratch_folder
 from fsl_jax.errors import InputError
+from fsl_jax.scratch import scratch_folder
 
 CIFAR100_URL = "https://www.cs.toronto.edu/~kriz/cifar-100-binary.tar.gz"
 
