@@ -68,6 +68,18 @@ def test_records_and_specs(store):
             np.testing.assert_allclose(split.images[:][:, corner, corner], expected, atol=1)
 
 
+def test_a_changed_index_or_record_is_refused(records, store):
+    index = store.folder / "omniglot.test.npy"
+    np.save(index, np.load(index)[::-1])
+    with pytest.raises(fsl_jax.InputError, match=r"omniglot\.test\.npy has changed"):
+        open_data("meta_dataset", None)
+    fsl_jax.prepare("meta_dataset", records)
+    for path in records.glob("omniglot/*.tfrecords"):
+        path.write_bytes(path.read_bytes()[::-1])
+    with pytest.raises(fsl_jax.InputError, match="has moved or changed"):
+        open_data("meta_dataset", None)
+
+
 def test_moved_records_are_missed_and_can_be_prepared_again(records, store, tmp_path):
     records.rename(tmp_path / "moved")
     with pytest.raises(fsl_jax.InputError, match=r"0\.tfrecords has moved or changed"):
