@@ -2,7 +2,7 @@ import subprocess
 import sys
 
 import pytest
-from helpers import on_eight_devices, write_binary_archive
+from helpers import latest, on_eight_devices, write_binary_archive
 
 from fsl_jax.cli.main import main
 from fsl_jax.training.locks import locked
@@ -37,7 +37,7 @@ from fsl_jax.training.locks import locked
         ("--config.eval.ways=17", "the val split has 16"),
         ("--config.eval.episodes=0 --config.eval.support_copies=-1", "support_copies must be"),
         ("--config.data.name=glyphs", "--config=ier:glyphs"),
-        ("--config.optimizer.schedule=linear", "unknown schedule 'linear'"),
+        ("--config.optimizer.schedule=cubic", "unknown schedule 'cubic'"),
         ("--config.loss.kl_class=1", "needs a teacher"),
         ("--config.teacher.path=somewhere", "is for a frozen teacher"),
         ("--config.teacher.ramp=true", "that is off"),
@@ -64,7 +64,7 @@ from fsl_jax.training.locks import locked
 )
 def test_train_refuses_before_compiling(flags, message, refusal, data_dir, tmp_path):
     common = "--config=ier:cifar_fs", f"--workdir={tmp_path / 'run'}", f"--data_dir={data_dir}"
-    assert message in refusal("train", *common, *flags.split())
+    assert message in refusal("train", *latest(*common, *flags.split()))
     assert not (tmp_path / "run").exists()
 
 
