@@ -21,7 +21,7 @@ def get_config(argument: str = "cifar_fs") -> ConfigDict:
     c.views = "m4"
     c.sampling.copies = 1
     c.loss.equivariance = 1.0
-    c.model.update(joint_labels=True, drop_rate=0.0)
+    c.model.update(joint_labels=True, cosine_scale=10.0, drop_rate=0.0)
     _common.scale_widths(c, 1 / 2)
     c.optimizer.update(name="muon", learning_rate=0.02, nesterov=True, weight_decay=0.15)
     c.optimizer.update(schedule="linear", warmup_share=0.05, decay_epochs=())
