@@ -20,16 +20,24 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from ml_collections import ConfigDict
+
 import fsl_jax
 from benchmarks.pieces import Task, run_piece
 from fsl_jax.data.datasets import open_data
 from fsl_jax.errors import InputError, choose
 from fsl_jax.reports.papers import TABLES
 from fsl_jax.reports.runs import Run
-from fsl_jax.views.sets import VIEW_SETS
+from fsl_jax.views.sets import view_set
 
 _DATA = "cifar_fs", "fc100"
 _ORACLE = Path(__file__).parents[1] / "tests" / "test_oracle.py"
+# Those of RFS and, for `long`, of RFS-distill (Tian et al., 2020).
+_FAST_TARGETS = {
+    "cifar_fs": {"1-shot": 71.5, "5-shot": 86.0},
+    "cifar_fs,long": {"1-shot": 73.9, "5-shot": 86.9},
+    "fc100": {"1-shot": 42.6, "5-shot": 59.1},
+}
 _TINY = (
     "--config.model.widths=4,8,8,16",
     "--config.batch_size=4",
@@ -50,7 +58,7 @@ def tasks(root: Path, *, rehearse: bool) -> Iterator[Task]:
         return Task(name, command, functools.partial(_json, output), minutes)
 
     def train(method: str, data: str, *flags: str) -> Task:
-        workdir = root / f"{method}_{data}"
+        workdir = root / f"{method}_{data}".replace(",", "_")
         command = *python, "fsl_jax", "train", f"--config={method}:{data}", f"--workdir={workdir}"
         command += f"--config.eval.episodes={episodes}", *flags
         if rehearse:
@@ -67,12 +75,14 @@ def tasks(root: Path, *, rehearse: bool) -> Iterator[Task]:
 
     yield Task("oracle", (*python, "pytest", "-q", str(_ORACLE)), minutes=4)
     yield speed("step_ier", "step", "--config=ier:cifar_fs")
+    yield train("fast", "cifar_fs")
+    yield train("fast", "cifar_fs,long")
     yield train("ier", "cifar_fs")
     yield speed("evaluation", "evaluation", f"--model={root}/ier_cifar_fs", minutes=2)
     yield train("osd", "cifar_fs")
     yield train("rfs", "cifar_fs")
     yield from distillations("cifar_fs")
-    for method in "ier", "osd", "rfs":
+    for method in "fast", "ier", "osd", "rfs":
         yield train(method, "fc100")
     yield from distillations("fc100")
     yield speed("epoch_ier", "epoch", "--config=ier:cifar_fs", minutes=7)
@@ -87,19 +97,25 @@ def _json(path: Path) -> dict[str, Any]:
     return json.loads(path.read_text())
 
 
+def _published(method: str, data: str) -> dict[str, tuple[float, float]]:
+    """By measure, the figure that a run should reach, and the interval that it is allowed."""
+    if method == "fast":
+        return {measure: (figure, 0) for measure, figure in _FAST_TARGETS[data].items()}
+    rows = (row for table in TABLES.values() for row in table.rows if row.split == "test")
+    own = (row for row in rows if row.paper and row.run.name == Run(method, data).name)
+    return {row.measure: (float(row.paper), float(row.paper_ci95)) for row in own}
+
+
 def _scores(workdir: Path, method: str, data: str) -> dict[str, Any]:
     """A run's scores beside its paper's, and its speed."""
-    rows = (row for table in TABLES.values() for row in table.rows if row.split == "test")
-    published = {
-        row.measure: row for row in rows if row.paper and row.run.name == Run(method, data).name
-    }
+    published = _published(method, data)
     results, config = _json(workdir / "results.json"), _json(workdir / "config.json")
     for score in results["scores"]:
-        if row := published.get(f"{score['shots']}-shot"):
-            paper, ci95 = float(row.paper), float(row.paper_ci95)
+        if figures := published.get(f"{score['shots']}-shot"):
+            paper, ci95 = figures
             score.update(paper=paper, paper_ci95=ci95, reached=score["accuracy"] >= paper - ci95)
     lines = [json.loads(line) for line in (workdir / "metrics.jsonl").read_text().splitlines()]
-    images = config["batch_size"] * VIEW_SETS[config["views"]].copies
+    images = config["batch_size"] * view_set(ConfigDict(config)).copies
     stretches = [
         (line["step"] - before["step"], line["images_per_second"])
         for before, line in itertools.pairwise([{"step": 0}, *lines])

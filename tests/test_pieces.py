@@ -63,17 +63,19 @@ def test_figures_that_cannot_be_read_fail_only_their_task(piece):
         ("ier_distill_cifar_fs", [77.87, 89.74], [False, False], 16),
         ("osd_cifar_fs", [76.18, 87.1], [True, True], 1),
         ("rfs_fc100", [42.6, 59.1], [True, True], 1),
+        ("fast_cifar_fs", [71.5, 86.0], [True, True], 1),
+        ("fast_cifar_fs_long", [73.9, 86.9], [True, True], 1),
         ("ier_osd_cifar_fs", [None, None], [None, None], 16),
     ],
 )
 def test_a_run_is_set_beside_its_papers_figures(tmp_path, name, papers, reached, copies):
     scores = [{"shots": 1, "accuracy": 76.1}, {"shots": 5, "accuracy": 88.6}]
-    views = "m16" if copies == 16 else "standard"
+    views = {"views": "m16", "sampling": {"copies": copies, "transformed_share": 0.5}}
     lines = [{"step": s, "images_per_second": v, "data_wait": 0} for s, v in ((10, 20), (14, 40))]
     (tmp_path / name).mkdir()
     for file, content in {
         "results.json": [{"scores": scores, "data": {}}],
-        "config.json": [{"batch_size": 2, "views": views, "devices": {}, "versions": {}}],
+        "config.json": [{"batch_size": 2, **views, "devices": {}, "versions": {}}],
         "metrics.jsonl": lines,
     }.items():
         (tmp_path / name / file).write_text("\n".join(map(json.dumps, content)))

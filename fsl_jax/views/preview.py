@@ -10,7 +10,10 @@ from fsl_jax.views.sets import VIEW_SETS
 
 
 def make_copies(config: ConfigDict, image: np.ndarray, *, seed: int = 0) -> np.ndarray:
-    """The uint8 copies [M, H, W, 3] that a config trains on, of one square uint8 image."""
+    """The uint8 copies [M, H, W, 3] of one square uint8 image that a config trains on.
+
+    A config with `sampling.copies` trains on a few of them at each step.
+    """
     image = np.asarray(image)
     if image.dtype != np.uint8 or image.shape != (*image.shape[:1] * 2, 3):
         raise InputError(f"give a uint8 image [side, side, 3], not {image.dtype} {image.shape}.")

@@ -1,0 +1,85 @@
+"""The `fast` recipe, and whole runs with its optimiser and its sampled copies."""
+
+import jax
+import numpy as np
+import pytest
+from helpers import noise_split, on_eight_devices, read_metrics
+
+import fsl_jax
+from benchmarks.flops import training_flops
+from fsl_jax.data.benchmarks import SIZES
+from fsl_jax.data.loader import batches
+from fsl_jax.training.checks import check_config
+from fsl_jax.training.recipe import make_recipe
+from fsl_jax.training.state import abstract_state, initial_state
+from fsl_jax.training.step import make_step
+
+pytestmark = pytest.mark.usefixtures("quick_compiler", "accelerator_conv")
+
+SPLIT = noise_split([4] * 3)
+TINY = {"model.widths": (4, 4, 4, 8), "batch_size": 8, "dtype": "float32"}
+RUN = TINY | {"data.images_per_class": 1, "epochs": 1, "log_every": 1, "eval.episodes": 0}
+
+
+@pytest.mark.parametrize("optimizer", ["muon", "adamw"])
+def test_a_run_resumes_to_the_same_bits(optimizer, data_dir, tmp_path):
+    def train(name, **more):
+        config = fsl_jax.load_config("fast", RUN | {"optimizer.name": optimizer} | more)
+        fsl_jax.train(config, tmp_path / name, data_dir=data_dir)
+        return (tmp_path / name / "model" / "weights.safetensors").read_bytes()
+
+    assert train("resumed", max_steps=3) != train("unbroken") == train("resumed")
+    with pytest.raises(fsl_jax.InputError, match="epochs was 1 and is now 2"):
+        train("resumed", epochs=2)  # The schedule has followed the first length.
+
+
+def test_eight_devices_give_one_devices_losses(data_dir, tmp_path):
+    """Muon's run has AdamW in it, for the parameters that are not kernels."""
+    settings = RUN | {"max_steps": 4}
+    fsl_jax.train(fsl_jax.load_config("fast", settings), tmp_path / "one", data_dir=data_dir)
+    flags = [f"--config.{key}={value}" for key, value in settings.items()]
+    flags += f"--workdir={tmp_path / 'eight'}", f"--data_dir={data_dir}"
+    on_eight_devices("train", "--config=fast", *flags).check_returncode()
+    one, eight = ([x["loss"] for x in read_metrics(tmp_path / name)] for name in ("one", "eight"))
+    assert eight == pytest.approx(one, rel=1e-3)
+
+
+@pytest.mark.parametrize("copies", [1, 2])
+def test_invariance_trains_on_sampled_copies(copies):
+    settings = TINY | {"sampling.copies": copies, "views": "m8"}
+    recipe = make_recipe(fsl_jax.load_config("ier", settings), SPLIT)
+    (batch,) = batches(SPLIT, batch_size=8, negatives=4, steps=1, seed=0)
+    before = jax.tree.map(np.array, initial_state(recipe))
+    after, metrics = make_step(recipe)(before, batch)
+    assert recipe.images_per_step == 8 * copies
+    assert after.params["equivariance_head"]["output"]["bias"].shape == (8,)
+    assert 0 < metrics["invariance"] < np.inf
+    assert set(np.flatnonzero((after.bank != before.bank).any(axis=1))) == set(batch.rows)
+    # It starts at 0, so decay cannot have moved it.
+    assert np.any(after.params["invariance_head"]["norm_1"]["bias"])
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_the_step_has_no_loop_on_accelerators(platform):
+    recipe = make_recipe(fsl_jax.load_config("fast", TINY | {"dtype": "bfloat16"}), SPLIT)
+    (batch,) = batches(SPLIT, batch_size=8, negatives=0, steps=1, seed=0)
+    lowered = jax.export.export(make_step(recipe), platforms=[platform])
+    assert "stablehlo.while" not in lowered(abstract_state(recipe), batch).mlir_module()
+
+
+@pytest.mark.parametrize("option", ["", ",long", ",small"])
+def test_it_has_a_config_for_every_benchmark_and_for_a_folder(option, tmp_path):
+    for data in *SIZES, tmp_path:
+        config = fsl_jax.load_config(f"fast:{data}{option}")
+        check_config(config)
+        assert config.epochs == {"": 24, ",long": 54, ",small": 10}[option]
+    assert config.batch_size == 64
+
+
+@pytest.mark.parametrize(
+    ("spec", "least", "most"),
+    # RFS's is 90 epochs of 38,400 images, at 3.14 GFLOP for the convolutions of each.
+    [("rfs", 10.8, 11.0), ("fast", 0.72, 1.1), ("fast:cifar_fs,long", 3.6, 4.0)],
+)
+def test_a_recipe_stays_within_its_budget(spec, least, most):
+    assert least < training_flops(fsl_jax.load_config(spec)) / 1e15 < most
