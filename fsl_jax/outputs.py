@@ -3,8 +3,10 @@
 import contextlib
 import filecmp
 import itertools
+import mimetypes
+import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from fsl_jax import files
@@ -20,10 +22,13 @@ _PARTS = {
 }
 
 
-def check(path: Path) -> None:
+def check(path: Path, inputs: Iterable[files.PathLike] = ()) -> None:
     """Refuses an output that cannot be written, before any work is done. Makes its folder."""
     if path.is_dir():
         raise InputError(f"the output {path} is a folder. Name a file.")
+    image = (mimetypes.guess_type(path.name)[0] or "").startswith("image/")
+    if (image or os.path.realpath(path) in map(os.path.realpath, inputs)) and path.exists():
+        raise InputError(f"the output {path} is an image or an input. Name another file.")
     for marker, parts in _PARTS.items():
         if any(map(path.match, parts)) and (path.parent / marker).exists():
             raise InputError(

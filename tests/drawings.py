@@ -1,6 +1,7 @@
 """Drawings of three shapes, and a stand-in for a model whose features are its input's pixels."""
 
 import struct
+import zlib
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -35,15 +36,18 @@ def put(path, pixels, **options):
     return path
 
 
-def tiff(values, photometric=1):
-    """An uncompressed TIFF of [H, W] or [H, W, bands] values of any type, which Pillow cannot
+def tiff(values, photometric=1, deflated=False):
+    """A TIFF of [H, W] or [H, W, bands] values of any type and byte order, which Pillow cannot
     write."""
     height, width, bands = np.atleast_3d(values).shape
-    tags = {256: width, 257: height, 258: 8 * values.itemsize, 259: 1, 262: photometric, 273: 8}
-    tags |= {277: bands, 278: height, 279: values.nbytes, 339: " uif".index(values.dtype.kind)}
-    entries = b"".join(struct.pack("<HHLL", tag, 4, 1, value) for tag, value in tags.items())
-    head = b"II*\0" + struct.pack("<L", 8 + values.nbytes)
-    return head + values.tobytes() + struct.pack("<H", len(tags)) + entries + bytes(4)
+    order, mark = (">", b"MM\0*") if values.dtype.byteorder == ">" else ("<", b"II*\0")
+    strip = zlib.compress(values.tobytes()) if deflated else values.tobytes()
+    tags = {256: width, 257: height, 258: 8 * values.itemsize, 259: 8 if deflated else 1}
+    tags |= {262: photometric, 273: 8, 277: bands, 278: height, 279: len(strip)}
+    tags |= {339: " uif".index(values.dtype.kind)}
+    entries = b"".join(struct.pack(f"{order}HHLL", tag, 4, 1, value) for tag, value in tags.items())
+    head = mark + struct.pack(f"{order}L", 8 + len(strip))
+    return head + strip + struct.pack(f"{order}H", len(tags)) + entries + bytes(4)
 
 
 class PixelModel(Model):

@@ -146,6 +146,27 @@ def test_a_stretch_leaves_hot_pixels_and_gaps_aside_but_keeps_a_lone_spot():
     np.testing.assert_array_equal(shown(np.uint16(np.dstack([ring] * 3)) * 257, 2), ring)
 
 
+def test_markers_and_small_spots_do_not_blank_a_stretch():
+    def shown(values):
+        return np.asarray(open_rgb("a", tiff(values)))[..., 0]
+
+    levels = np.random.default_rng(0).permutation(256 * 64).reshape(128, 128) // 64
+    barred, missing, spotted = np.uint16(16 * levels), np.float32(levels), np.uint16(levels // 16)
+    barred[0], missing[:20], spotted[:3, :3] = 65535, -9999, 255
+    np.testing.assert_array_equal(shown(barred)[1:], levels[1:])
+    np.testing.assert_array_equal(shown(missing)[20:], levels[20:])
+    np.testing.assert_array_equal(shown(spotted), spotted)
+    pale = np.uint16(190 + levels // 5)
+    np.testing.assert_array_equal(shown(257 * pale), pale)
+
+
+@pytest.mark.parametrize("dtype", [">i2", ">i4", ">f4", ">u2"])
+def test_a_compressed_big_endian_tiff(dtype):
+    levels = np.random.default_rng(0).permutation(256 * 16).reshape(64, 64) // 16
+    ours = open_rgb("a", tiff((7 * levels).astype(dtype), deflated=True))
+    np.testing.assert_array_equal(np.asarray(ours)[..., 0], levels)
+
+
 def test_only_a_pale_outline_goes_on_black(tmp_path):
     def background(grey, alpha):
         return read(Image.fromarray(np.uint8(np.dstack([grey, alpha]))), tmp_path / "a.png")[
@@ -161,6 +182,10 @@ def test_only_a_pale_outline_goes_on_black(tmp_path):
     page = np.full((32, 32), 255)
     page[0, 0] = 0
     assert background(255 - 255 * centre, page) == 255
+    # A dark cut-out with a pale rim shows on white. A white line inside a black frame needs grey.
+    assert background(255 - 200 * inner, 255 * square) == 255
+    line = centre - np.pad(np.ones((8, 8)), 12)
+    assert background(255 * line, 255 * (line + square - inner)) == 128
 
 
 def test_a_saved_classifier_that_cropped_its_support_crops_its_queries():

@@ -35,6 +35,8 @@ def classes(root, **options):
             {"positive test": 2, "negative test": 1},
         ),
         ("valid/monday,invalid/monday", {"valid": 1, "invalid": 1}),
+        ("valid/monday,not valid/monday", {"valid": 1, "not valid": 1}),
+        ("train/photos/1,train/art/1,test/a", {"train:photos": 1, "train:art": 1, "test:a": 1}),
         ("acid/monday,base/monday", {"acid": 1, "base": 1}),
         ("train,bus", {"train": 1, "bus": 1}),
         ("train/day,bus/day,car/day", {"train": 1, "bus": 1, "car": 1}),
@@ -56,6 +58,8 @@ def test_layouts(folders, expected, tmp_path):
         "images_background/a/1,images_evaluation/b/1",
         "TrainingSet/a,testset/a",
         "train2017,val2017",
+        "train_images/a,train_images/b,public_test",
+        "train/a,train/b,unlabelled,extra",
         "train,test",
         "val,test",
         "train,train_masks",
@@ -63,8 +67,9 @@ def test_layouts(folders, expected, tmp_path):
     ],
 )
 def test_splits_never_become_classes_unless_that_is_asked_for(folders, tmp_path):
-    with pytest.raises(InputError, match=r"look like splits.*--class_depth=1"):
-        classes(fill(tmp_path, folders))
+    for depth in None, 2:
+        with pytest.raises(InputError, match=r"look like splits.*--class_depth=1"):
+            classes(fill(tmp_path, folders), class_depth=depth)
     assert len(classes(tmp_path, class_depth=1)) > 1
 
 
@@ -107,6 +112,7 @@ def listed(tmp_path):
         "Title,\n,\nkind,id\n0,0\n1,1\n1,é 2\n",
         ",file,species\n0,0.jpg,0\n1,1.JPG,1\n2,é 2.png,1\n",
         "By Ann, in May, checked\nid,note,label\n0.0,,0\n1.0,dim,1\né 2,,1\n",
+        "2024\nfile,kind\n0,0\n1,1\né 2,1\nt0,#N/A\n",
         "0.jpg;0\r1.JPG;1\ré 2.png;1\r",
     ],
 )
@@ -126,6 +132,7 @@ def test_a_csv_file_as_people_save_it(content, listed):
         ('image,label\n0,a\n1,"b\nt0,c', "quote"),
         ("id,kind,colour\n0,a,b\n1,b,c", "columns image and label"),
         ("image,label\n0,apple\n1,Apple", "'Apple' and 'apple'"),
+        ("image,label\n0,1\n1,1.0", "'1' and '1.0'"),
         ("image,label\n0,a\n1,a", "one class"),
         ("image,label\n0,é".encode("cp1252"), "UTF-8"),
         ("", "no header"),
@@ -139,5 +146,12 @@ def test_a_csv_file_that_is_refused(content, message, listed):
 def test_an_id_that_fits_two_files_needs_a_folder(listed, tmp_path):
     save(tmp_path / "test" / "0.jpg", b"")
     with pytest.raises(InputError, match=r"could be any of .*test/0\.jpg, .*train/0\.jpg"):
-        listed("id,kind\n0,a\n1,b")
+        listed("id,kind\n0,a\n1,b", "mine.csv")
+    for name in "labels.csv", "trainLabels.csv":
+        assert set(listed("id,kind\n0,a\n1,b", name)) == {"train/0.jpg", "train/1.JPG"}
     assert listed("id,kind\n0,'=a\n1,b", "train.csv") == {"train/0.jpg": "=a", "train/1.JPG": "b"}
+
+
+def test_a_row_that_is_taken_for_a_heading_is_named(listed, capsys):
+    listed("file,kind\ngone,c\n0,a\n1,b")
+    assert "line 2 (gone, c)" in capsys.readouterr().err

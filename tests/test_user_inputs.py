@@ -125,7 +125,7 @@ def test_scientific_tiffs_are_read_or_described(capsys):
     err = capsys.readouterr().err
     assert "bands.tif: it is a TIFF with 5 bands of 16-bit unsigned values" in err
     assert "colour.tif: it is a TIFF with 3 bands of 32-bit floating-point values" in err
-    assert "Only the first page or frame is used of: new/stack.tif\n" in err
+    assert "Only the first page, frame or bands are used of: new/stack.tif\n" in err
 
 
 @pytest.mark.parametrize("command", ["classify", "evaluate"])
@@ -373,3 +373,19 @@ def test_what_a_killed_process_unpacked_is_removed(tmp_path):
         open_data("support", None)
         assert [path for path in home.glob(".*") if path.is_dir()] == [in_use]
     assert not list(home.glob(".*"))
+
+
+def test_an_output_never_takes_the_place_of_an_input(capsys):
+    write_shapes()
+    labels = "image,label\nsupport/ring/0.png,ring\nsupport/bars/0.png,bars\n"
+    Path("out.csv").write_text(labels)
+    assert classify(support="out.csv") == 2
+    assert Path("out.csv").read_text() == labels
+    with pytest.raises(InputError, match="is an image"):
+        fsl_jax.evaluate(pixel_model(), "support", output="support/ring/0.png", **SIZES)
+
+
+def test_a_model_without_a_record_of_its_images_has_an_unknown_overlap():
+    write_shapes()
+    data = fsl_jax.evaluate(pixel_model(), "support", **SIZES)["data"]
+    assert (data["overlap_known"], data["classes_seen_in_training"]) == (False, None)

@@ -53,7 +53,8 @@ def _few_shot(results: dict[str, Any]) -> list[str]:
         lines.append(f"Not a few-shot score: the model was trained on {seen} of these classes.")
     if not data.get("overlap_known", True):
         lines.append(
-            "The model was pretrained elsewhere, so its overlap with these classes is unknown."
+            "The model has no record of all that it learnt from, so its overlap with these "
+            "classes is unknown."
         )
     if left_out := data.get("classes_left_out"):
         lines.append(f"Left out, with too few images: {some(left_out)}.")

@@ -4,6 +4,7 @@ import functools
 import importlib.util
 import io
 import os
+import re
 from pathlib import Path
 from typing import IO, Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from fsl_jax.data.file_kinds import why_unreadable
+from fsl_jax.data.viewing import background, stretch
 from fsl_jax.errors import InputError
 
 MAX_PIXELS = 250_000_000
@@ -20,9 +22,9 @@ SUFFIXES = *_COMMON, ".heic", ".heif", ".avif", ".jfif", ".pgm", ".ppm"
 # What EXIF's orientations 2 to 8 ask for.
 _UNDO = "FLIP_LEFT_RIGHT ROTATE_180 FLIP_TOP_BOTTOM TRANSPOSE ROTATE_270 TRANSVERSE ROTATE_90"
 _TURNS = {number: Image.Transpose[name] for number, name in enumerate(_UNDO.split(), start=2)}
-_UNSIGNED, _SIGNED, _WHITE_IS_ZERO = 1, 2, 0  # Values of TIFF's tags.
-_OUTLIERS = 0.1  # The percentage of pixels, at each end, that a stretch may saturate.
-_PALE = 192  # From this brightness on, a drawing is hard to see on white.
+_UNSIGNED, _SIGNED, _WHITE_IS_ZERO, _PLANES = 1, 2, 0, 2  # Values of TIFF's tags.
+# Pillow's names for big-endian greyscale, and for the same values in this machine's order.
+_NATIVE = {"I;16BS": "I;16NS", "I;32BS": "I;32NS", "F;32BF": "F;32NF"}
 _STACK = "fsl_jax.stack"  # The key in `Image.info` that marks the first of several pages.
 
 
@@ -36,7 +38,7 @@ def open_rgb(name: str, content: bytes | None = None) -> Image.Image:
         raise InputError(f"cannot read {name}: {error.strerror}. Replace it.") from error
 
 
-def open_any(image: Any) -> Image.Image:
+def open_any(image: Any, called: str = "an image") -> Image.Image:
     """`open_rgb`, for a path, a Pillow image or a uint8 array."""
     if isinstance(image, str | os.PathLike):
         return open_rgb(os.fspath(image))
@@ -45,23 +47,23 @@ def open_any(image: Any) -> Image.Image:
         unread = image.format == "TIFF" and getattr(image, "tile", None) and not image.tell()
         name = getattr(image, "filename", "")
         try:
-            return open_rgb(name) if unread and name else _as_rgb(image)
+            return open_rgb(name) if unread and name else _as_rgb(image, name or called)
         except InputError:
             raise
         except (OSError, ValueError) as error:
-            raise InputError(f"cannot read {name or 'an image'} ({error}).") from error
+            raise InputError(f"cannot read {name or called} ({error}).") from error
     array = np.asarray(image)
     shaped = array.size and array.ndim > 1 and array.shape[2:] in ((), (3,), (4,))
     if array.dtype != np.uint8 or not shaped:
         raise InputError(
-            "an image must be a path, a Pillow image, or a uint8 array [H, W] or [H, W, 3], "
+            f"{called} must be a path, a Pillow image, or a uint8 array [H, W] or [H, W, 3], "
             f"not {array.dtype} {list(array.shape)}."
         )
     return _as_rgb(Image.fromarray(array))
 
 
 def is_stack(image: Image.Image) -> bool:
-    """Whether `open_rgb` took it from a file that has further pages or frames."""
+    """Whether `open_rgb` took it from a file that has further pages, frames or bands."""
     return bool(image.info.get(_STACK))
 
 
@@ -72,8 +74,7 @@ def _decode(name: str, file: IO[bytes]) -> Image.Image:
             raise Image.DecompressionBombError
         if image.width * image.height > _HALVED_PIXELS:
             image.draft(None, (image.width // 2, image.height // 2))
-        # The further pictures in a phone's JPEG are previews and depth maps.
-        stack = image.format != "MPO" and getattr(image, "is_animated", False)
+        stack = _holds_more(image)
         rgb = _as_rgb(image, name)
     except (InputError, MemoryError):
         raise
@@ -83,11 +84,22 @@ def _decode(name: str, file: IO[bytes]) -> Image.Image:
         raise InputError(f"cannot read {name}: {why_unreadable(file, _formats())}") from error
     except Exception as error:  # Each of Pillow's decoders fails in its own way.
         raise InputError(
-            f"cannot read {name}: it is damaged or cut short ({' '.join(str(error).split())}). "
+            f"cannot read {name}: it is damaged or cut short, or of a rare kind "
+            f"({' '.join(str(error).split())}). "
             "Copy it again, or open it in a viewer and save it anew."
         ) from error
     rgb.info[_STACK] = stack
     return rgb
+
+
+def _holds_more(image: Image.Image) -> bool:
+    tags = getattr(image, "tag_v2", {})
+    # ImageJ writes a large stack with a single directory.
+    described = re.match(r"ImageJ=.*\nimages=", str(tags.get(ExifTags.Base.ImageDescription)))
+    bands = tags.get(ExifTags.Base.SamplesPerPixel, 1) > len(image.getbands())
+    # The further pictures in a phone's JPEG are previews and depth maps.
+    pages = image.format != "MPO" and getattr(image, "is_animated", False)
+    return bool(pages or bands or described)
 
 
 @functools.cache
@@ -103,13 +115,13 @@ def _formats() -> list[str]:
 
 
 def _as_rgb(image: Image.Image, name: str = "an image") -> Image.Image:
-    deep = any(";16" in str(tile[3]) for tile in getattr(image, "tile", ()))
-    deep_colour = deep and image.mode in ("RGB", "RGBA") and image.format in ("PNG", "TIFF")
+    deep_colour = _has_deep_colour(image, name)
+    _mend_byte_order(image)
     image.load()
     turn = _TURNS.get(_orientation(image))
     if (values := _measured_values(image)) is not None:
-        image = Image.fromarray(_stretch(values))
-    elif deep_colour and np.asarray(image)[..., :3].max() < 64:
+        image = Image.fromarray(stretch(values))
+    elif deep_colour and np.percentile(np.asarray(image)[..., :3], 99.9) < 64:
         raise InputError(
             f"cannot read {name}: it has 16-bit colour with values under 16,384, of which only "
             "the nearly black top 8 bits can be decoded. Save it in 8 bits, or as greyscale."
@@ -118,8 +130,30 @@ def _as_rgb(image: Image.Image, name: str = "an image") -> Image.Image:
         image = image.transpose(turn)
     if image.has_transparency_data:
         image = image.convert("RGBA")
-        image = Image.alpha_composite(Image.new("RGBA", image.size, _background(image)), image)
+        image = Image.alpha_composite(Image.new("RGBA", image.size, background(image)), image)
     return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _has_deep_colour(image: Image.Image, name: str) -> bool:
+    """Whether an image that is not loaded yet has 16-bit colour, of which Pillow keeps 8 bits."""
+    if image.mode not in ("RGB", "RGBA") or not (tiles := getattr(image, "tile", None)):
+        return False
+    tags = getattr(image, "tag_v2", {})
+    if max(tags.get(ExifTags.Base.BitsPerSample, (8,))) == 8:
+        return image.format == "PNG" and ";16" in str(tiles[0].args)
+    if tags.get(ExifTags.Base.PlanarConfiguration) == _PLANES and tiles[0].codec_name == "raw":
+        raise InputError(
+            f"cannot read {name}: it has 16-bit colour in separate planes, which cannot be "
+            "decoded. Save it in 8 bits, or as greyscale."
+        )
+    return True
+
+
+def _mend_byte_order(image: Any) -> None:
+    """libtiff puts a compressed file's values in this machine's order, and Pillow swaps again."""
+    for place, tile in enumerate(getattr(image, "tile", ())):
+        if tile.codec_name == "libtiff" and tile.args[0] in _NATIVE:
+            image.tile[place] = tile._replace(args=(_NATIVE[tile.args[0]], *tile.args[1:]))
 
 
 def _orientation(image: Image.Image) -> int:
@@ -144,36 +178,3 @@ def _measured_values(image: Image.Image) -> np.ndarray | None:
     if tags.get(ExifTags.Base.PhotometricInterpretation) == _WHITE_IS_ZERO:
         return -values if image.mode == "F" else ~values
     return values
-
-
-def _stretch(values: np.ndarray) -> np.ndarray:
-    """8 bits from the darkest to the brightest value, with a few hot or dead pixels left aside.
-
-    Whole numbers that span over a quarter of the 16-bit range already use it, and keep its scale.
-    """
-    finite = values[np.isfinite(values)] if values.dtype.kind == "f" else values
-    if not finite.size:
-        return np.zeros(values.shape, np.uint8)
-    least, most = float(finite.min()), float(finite.max())
-    low, high = map(float, np.percentile(finite, [_OUTLIERS, 100 - _OUTLIERS], method="nearest"))
-    if low == high:  # The few pixels that differ are the picture.
-        low, high = least, most
-    in_16_bits = values.dtype.kind != "f" and values.itemsize > 1 and least >= 0 and most < 2**16
-    if in_16_bits and not 0 < high - low <= 2**14:
-        return (values >> 8).astype(np.uint8)
-    scaled = np.nan_to_num(values.astype(float), copy=False, nan=low).clip(low, high)
-    scaled -= low
-    scaled *= 255 / (high - low or 1)
-    return scaled.round().astype(np.uint8)
-
-
-def _background(image: Image.Image) -> str:
-    """White for an RGBA image, unless its outline is so pale that it would vanish there."""
-    alpha, pale = np.asarray(image.getchannel("A")), np.asarray(image.convert("L")) >= _PALE
-    solid = alpha > 7 / 8 * alpha.max()
-    around = np.pad(solid, 1, mode="edge")
-    inner = around[:-2, 1:-1] & around[2:, 1:-1] & around[1:-1, :-2] & around[1:-1, 2:]
-    outline = solid & ~inner
-    # A page with rounded corners has a pale outline too, but what it shows is its dark print.
-    shaped_by_alpha = (~solid).sum() > (solid & ~pale).sum()
-    return "black" if shaped_by_alpha and 2 * (outline & pale).sum() > outline.sum() else "white"

@@ -51,7 +51,7 @@ def _describe_tiff(file: IO[bytes], start: bytes) -> str:
         bands, bits = tags.get(ExifTags.Base.SamplesPerPixel, 1), tags[ExifTags.Base.BitsPerSample]
         kind = _SAMPLE_FORMATS.get(tags.get(ExifTags.Base.SampleFormat, (1,))[0], "complex")
     except Exception:  # A damaged directory fails in many ways.
-        return "it is a TIFF that is damaged or cut short. Copy it again."
+        return "it is a TIFF that is damaged or of a rare kind. Copy it again, or export it as PNG."
     return (
         f"it is a TIFF with {bands} band{'s' * (bands != 1)} of {bits[0]}-bit {kind} values, in a "
         "form that cannot be decoded. Save one band as greyscale of up to 32 bits, or three as "

@@ -1,6 +1,7 @@
 """The one way from a user's folder or CSV file to labelled images, and the rules for names."""
 
 import collections
+import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -20,8 +21,8 @@ def list_labelled(
     """The labelled images of a folder or a CSV file. It says what it merges or leaves out.
 
     Args:
-        class_depth: the levels of folders that make up a class's name. None stands for one, but
-            refuses folders that look like splits.
+        class_depth: the levels of folders that make up a class's name. None stands for one.
+            Folders that look like splits are refused, unless it is given as 1.
         tree: the files of the folder, if only some of them count.
     """
     if class_depth is not None and class_depth < 1:
@@ -49,6 +50,7 @@ def name_key(name: str) -> str:
     Single letters keep their case, since a and A are two classes of handwriting.
     """
     plain = " ".join(unicodedata.normalize("NFC", name).split())
+    plain = re.sub(r"^(\d+)\.0$", r"\1", plain)  # A spreadsheet may write 1 as 1.0.
     return plain if len(plain) == 1 else plain.casefold()
 
 
@@ -58,7 +60,7 @@ def refuse_near_names(names: Iterable[str], where: str) -> None:
         spellings["/".join(map(name_key, name.split("/")))].append(repr(name))
     if groups := [" and ".join(own) for own in spellings.values() if len(own) > 1]:
         raise InputError(
-            f"{where} has classes whose names differ only in spaces or letter case: "
+            f"{where} has classes whose names differ only in spaces or letter case, or by .0: "
             f"{'; '.join(groups)}. Spell them alike if they are one class, and else rename them."
         )
 

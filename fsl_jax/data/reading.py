@@ -66,7 +66,7 @@ class Reader:
 
     def notes(self) -> list[str]:
         stacks = [each.name for each in self.seen if each.stack]
-        return [f"Only the first page or frame is used of: {some(stacks)}"] if stacks else []
+        return [f"Only the first page, frame or bands are used of: {some(stacks)}"] * bool(stacks)
 
     def check_labelled(self, labels: Sequence[Hashable]) -> list[str]:
         """Refuses labelled images that nothing can be learnt from. Gives notes on the others."""
@@ -108,7 +108,8 @@ class Reader:
                 name, opened = image.path, open_rgb(image.path, content)
             else:
                 named = isinstance(image, str | os.PathLike)
-                name, opened = os.fspath(image) if named else f"image {number}", open_any(image)
+                name = os.fspath(image) if named else f"image {number}"
+                opened = open_any(image, name)
         except InputError as error:
             return str(error)
         if self.side and opened.size != (self.side, self.side):

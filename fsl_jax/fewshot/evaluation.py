@@ -99,7 +99,7 @@ def evaluate(
         protocol.check(part)
     path = None if output is None else files.any_path(output)
     if path:
-        outputs.check(path)
+        outputs.check(path, [store.name] if store.own else [])
     say_classes(store, split)
     results = measure(encoder, store, split, protocol)
     if path:

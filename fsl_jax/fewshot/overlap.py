@@ -43,7 +43,9 @@ def overlap_is_known(models: Sequence[Model], store: Store, source: str) -> bool
     elsewhere say nothing about those in other data."""
     if any(IMAGENET in model.seen for model in models):
         return source in _OF_IMAGENET
-    return not (store.own and any("imported" in model.origin for model in models))
+    # Without a record of its images, a model's classes may be here under any names.
+    unknown = ("imported" in model.origin or _hashes(model, store) is None for model in models)
+    return not (store.own and any(unknown))
 
 
 def _hashes(model: Model, store: Store) -> np.ndarray | None:

@@ -20,6 +20,7 @@ from fsl_jax.models.network import Architecture, Network
 
 FORMAT_VERSION = 1
 UNFINISHED = ".unfinished"  # A file STEP.unfinished stands beside a checkpoint that is not whole.
+_ORIGIN_KEYS = {"data", "splits", "views", "step", "generation", "weights", "dtype", "support"}
 _REMEDY = "Copy the model again, or run its train command again to export it from its checkpoint."
 
 
@@ -74,7 +75,8 @@ def load_model(path: files.PathLike, *, dtype: str | None = None) -> Model:
         whole = hashlib.sha256(weights).hexdigest() == description["weights_sha256"]
         architecture = Architecture(**description["architecture"])
         preprocessing = Preprocessing(**description["preprocessing"])
-        classes, origin, mean = (description[key] for key in ("classes", "origin", "base_mean"))
+        classes, origin = tuple(description["classes"]), description["origin"]
+        mean = description["base_mean"] and np.array(description["base_mean"], np.float32)
         encoded = description.get("image_hashes")
         hashes = np.frombuffer(base64.b64decode(encoded), "<u8") if encoded else None
     except (FileNotFoundError, PermissionError, KeyError, TypeError, ValueError) as error:
@@ -87,9 +89,9 @@ def load_model(path: files.PathLike, *, dtype: str | None = None) -> Model:
         Network(architecture, devices.compute_dtype(dtype or origin["dtype"])),
         unflatten_dict(safetensors.numpy.load(weights), sep="/"),
         preprocessing,
-        tuple(classes),
+        classes,
         origin,
-        None if mean is None else np.array(mean, np.float32),
+        mean,
         description.get("margin"),
         hashes,
     )
@@ -126,7 +128,7 @@ def _describe(folder: Path) -> dict[str, Any]:
         raise _DamagedError(f"{error} {_REMEDY}") from error
     files.refuse_newer(path, int(description["format_version"]), FORMAT_VERSION)
     origin = description.get("origin")
-    if not isinstance(origin, dict) or not {"step", "dtype", "data"} <= origin.keys():
+    if not isinstance(origin, dict) or not origin.keys() >= _ORIGIN_KEYS:
         raise _DamagedError(f"{path} is damaged. {_REMEDY}")
     return description
 

@@ -23,8 +23,8 @@ def as_labels(labels: Iterable[Any]) -> np.ndarray:
     if isinstance(labels, str) or not isinstance(labels, Iterable):
         raise InputError("give a list of labels, one for each image.")
     given = [plain(label) for label in _column(labels, "labels")]
-    # NumPy writes a missing value among strings as text.
-    spelt = "nan" if isinstance(labels, np.ndarray) and labels.dtype.kind == "U" else None
+    # NumPy and pandas write a missing value as text when they turn a column into strings.
+    spelt = "nan" if hasattr(labels, "shape") else None
     if missing := [n for n, label in enumerate(given) if _is_missing(label) or label == spelt]:
         raise InputError(
             f"labels are missing at these places: {some(map(str, missing))}. "

@@ -55,7 +55,8 @@ def classify(
     """
     paths = list_images(images)
     pictures = _list_support(files.local_path(support), files.local_path(images), class_depth)
-    table, page = _output(output, ".csv"), _output(sheet, ".html") if sheet else None
+    table = _output(output, ".csv", files.local_path(support))
+    page = _output(sheet, ".html") if sheet else None
     classifier = FewShotClassifier(model, **settings)
     classifier.fit(pictures, labels := [each.label for each in pictures])
     say([describe_classes(collections.Counter(labels), str(support))])
@@ -134,9 +135,9 @@ def _chunks(encoder: Encoder, paths: Sequence[str]) -> Iterator[tuple[Sequence[s
     say(reader.notes())
 
 
-def _output(path: files.PathLike, suffix: str) -> Path:
+def _output(path: files.PathLike, suffix: str, *inputs: Path) -> Path:
     """By its suffix, it cannot be an image, a model's file or another output."""
     if (place := files.local_path(path)).is_dir() or place.suffix.lower() != suffix:
         raise InputError(f"the output {place} must end in {suffix}, and be no folder.")
-    outputs.check(place)
+    outputs.check(place, inputs)
     return place

@@ -149,7 +149,7 @@ def _scores(runs: Sequence[_Run]) -> Iterator[list[str]]:
             notes += ["trained on some of these classes"] * bool(
                 data["classes_seen_in_training"] and score["episodes"]
             )
-            notes += ["may have been pretrained on these classes"] * (
+            notes += ["overlap with the training classes is unknown"] * (
                 data["classes_seen_in_training"] is None
             )
             ours = _figure(score[value], score["ci95"])

@@ -133,6 +133,7 @@ class _Reproduction:
     def carry_out(self, jobs: Sequence[Job]) -> str:
         jobs = self._with_data(jobs)
         files.make_folder(self._root)
+        self._write_tables(keep=True)  # Any that differ now were edited, or are of other settings.
         for number, job in enumerate(jobs, start=1):
             finished = self._status[job.run].results
             _say(f"Run {number} of {len(jobs)}: {job.workdir}{' is finished' if finished else ''}")
@@ -185,14 +186,14 @@ class _Reproduction:
         line = tables.compare(row, self._results(job, row.split), caveats=caveats)
         return line | {"note": self._failures.get(row.run, line["note"]), "run": job.workdir.name}
 
-    def _write_tables(self) -> str:
+    def _write_tables(self, *, keep: bool = False) -> str:
         texts = []
         for name in self._names:
             title, rows = TABLES[name]
             lines = [self._line(row) for row in rows]
             texts.append(tables.markdown(title, lines))
             stem = self._root / f"{name}{'_small' if self._small else ''}"
-            hosts.on_lead(functools.partial(tables.write_table, stem, texts[-1], lines))
+            hosts.on_lead(functools.partial(tables.write_table, stem, texts[-1], lines, keep=keep))
         return "\n".join(texts)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from fsl_jax import files
+from fsl_jax import files, outputs
 from fsl_jax.fewshot.results import Results
 from fsl_jax.reports.papers import Row
 
@@ -64,10 +64,11 @@ def markdown(title: str, lines: Sequence[Line]) -> str:
     return "\n\n".join([f"# {title}", about, table]) + "\n"
 
 
-def write_table(stem: Path, text: str, lines: Sequence[Line]) -> None:
-    """Writes `text` to STEM.md and `lines` to STEM.csv."""
+def write_table(stem: Path, text: str, lines: Sequence[Line], *, keep: bool) -> None:
+    """Writes `text` to STEM.md and `lines` to STEM.csv. It may `keep` earlier ones beside them."""
     writer = csv.DictWriter(table := io.StringIO(), lines[0])
     writer.writeheader()
     writer.writerows(lines)
-    files.write(stem.with_suffix(".md"), text.encode())
-    files.write(stem.with_suffix(".csv"), table.getvalue().encode())
+    write = outputs.write if keep else files.write
+    write(stem.with_suffix(".md"), text.encode())
+    write(stem.with_suffix(".csv"), table.getvalue().encode())

@@ -2,6 +2,7 @@
 
 import contextlib
 import pickle
+import re
 import struct
 import tarfile
 import zipfile
@@ -37,6 +38,12 @@ def split_named(word: str) -> str | None:
     """The split that a folder or a part of a file's name stands for."""
     word = word.lower().removeprefix("meta-")
     return word if word in SPLITS else _SPLIT_NAMES.get(word)
+
+
+def words_in(name: str) -> list[str]:
+    """In lower case, also of names such as `TrainingSet`, `trainset` and `train2017`."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z]|set$|data$)", " ", name)
+    return re.findall(r"[^\W\d_]+", spaced.lower())
 
 
 @contextlib.contextmanager

@@ -1,11 +1,10 @@
 """The user's own images: a folder per class, or `train`, `val` and `test` folders of those."""
 
-import re
 import unicodedata
 from collections.abc import Collection
 from pathlib import Path
 
-from fsl_jax.data.sources import split_named
+from fsl_jax.data.sources import split_named, words_in
 from fsl_jax.data.sources.pictures import Picture, in_folder
 from fsl_jax.data.sources.tree import Tree
 from fsl_jax.errors import InputError, some
@@ -14,7 +13,8 @@ Places = dict[Path, tuple[str, ...]]  # The names that lead to each folder that 
 
 _FEW_SHOT_SPLITS = {"base": "train", "novel": "test"}
 # Words that make a name look like a split's. They are grounds for a refusal, never for a split.
-_TRAIN_WORDS = {"train", "training", "background", "support"}
+_TRAIN = {"train", "training"}
+_TRAIN_WORDS = _TRAIN | {"background", "support"}
 _OTHER_WORDS = {"val", "valid", "validation", "test", "testing", "eval", "evaluation"}
 _OTHER_WORDS |= {"dev", "holdout", "query", "pred"}
 _FILLERS = {"data", "dataset", "set", "split", "images", "image", "imgs", "img", "photos"}
@@ -28,15 +28,17 @@ def list_pictures(tree: Tree, root: Path, depth: int | None) -> tuple[list[Pictu
         raise InputError(f"{root} has no images in folders. {remedy(root)}")
     places = _unwrapped({folder: folder.relative_to(root).parts for folder in filled - {root}})
     splits = _find_splits(places)
-    if not splits and depth is None:
+    if not splits and depth != 1:
         _refuse_unclear_splits(places, root)
+
+    inner = {top: _within(top, places) for top in splits}
 
     pictures, left_out, merged = [], [], set()
     for folder, names in tree.items():
         split, place = None, places.get(folder, ())
         if splits and place:
             split = splits.get(place[0])
-            place = _within_split(place) if split else ()
+            place = inner[place[0]][folder] if split else ()
         own = in_folder(folder, names, split, "/".join(place[: depth or 1])) if place else []
         if len(place) > (depth or 1):
             merged.add(unicodedata.normalize("NFC", "/".join(place[: (depth or 1) + 1])))
@@ -78,12 +80,15 @@ def _unwrapped(places: Places) -> Places:
     return places
 
 
-def _within_split(place: tuple[str, ...]) -> tuple[str, ...]:
-    """The names below a split's folder, past any wrapper as in train/train or train/images."""
-    split, *rest = place
-    while len(rest) > 1 and rest[0].lower() in {split.lower(), *_FILLERS}:
-        rest = rest[1:]
-    return tuple(rest)
+def _within(split: str, places: Places) -> Places:
+    """The places below a split's folder, past an only child such as train/train or train/images."""
+    inner = {folder: place[1:] for folder, place in places.items() if place[0] == split}
+    wrappers = {split.lower(), *_FILLERS}
+    while len(tops := {place[0] for place in inner.values() if place}) == 1:
+        if min(tops).lower() not in wrappers or max(map(len, inner.values())) == 1:
+            break
+        inner = {folder: place[1:] for folder, place in inner.items()}
+    return inner
 
 
 def _find_splits(places: Places) -> dict[str, str]:
@@ -95,7 +100,12 @@ def _find_splits(places: Places) -> dict[str, str]:
     # One such name may be a class, as "train" is among vehicles. It is a split if the rest is
     # only unlabelled splits and its own companions, such as train_masks.
     stems = {top.lower() for top in splits}
-    companions = {top for top in tops if split_named(top) or stems & set(_words(top))}
+    anywhere = stems & _TRAIN  # "not valid" is no companion of "valid".
+    companions = {
+        top
+        for top in tops
+        if split_named(top) or stems & set(words_in(top)[:1]) or anywhere & set(words_in(top))
+    }
     return splits if len(set(splits.values())) > 1 or companions == tops else {}
 
 
@@ -104,8 +114,13 @@ def _refuse_unclear_splits(places: Places, root: Path) -> None:
     tops = {place[0] for place in places.values()}
     nested = {place[0] for place in places.values() if len(place) > 1}
     suspects = _like_splits(tops)
-    if len(tops) == 2 and any(split_named(top) == "train" for top in nested):
-        suspects = tops
+    for top in nested:
+        # A train folder of classes, beside one other folder, a flat one, or a test folder.
+        others, words = tops - {top}, set(words_in(top)) - _FILLERS
+        held_out = any(_OTHER_WORDS & set(words_in(other)) for other in others)
+        alone = words <= _TRAIN and (len(others) == 1 or others - nested)
+        if words & _TRAIN and (held_out or alone):
+            suspects = tops
     if 2 * len(suspects) < len(tops) or len(suspects) < 2:
         return
     advice = "Rename them to train, val and test, or give the one that holds the classes."
@@ -120,7 +135,7 @@ def _like_splits(tops: Collection[str]) -> set[str]:
     """Names with a split's word, if two differ in little else: "positive test" and "negative
     test" are classes, and so are "valid" and "invalid"."""
     marks = _TRAIN_WORDS | _OTHER_WORDS
-    words = {top: own for top in tops if marks & (own := set(_words(top)))}
+    words = {top: own for top in tops if marks & (own := set(words_in(top)))}
     rests = {top: own - marks - _FILLERS for top, own in words.items()}
     related = any(
         words[one] & marks != words[other] & marks
@@ -131,9 +146,3 @@ def _like_splits(tops: Collection[str]) -> set[str]:
     )
     companions = len(words) == len(tops) and any(split_named(top) == "train" for top in tops)
     return set(words) if related or companions else set()
-
-
-def _words(name: str) -> list[str]:
-    """Also of names such as `TrainingSet`, `trainset` and `train2017`."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z]|set$|data$)", " ", name)
-    return re.findall(r"[^\W\d_]+", spaced.lower())

@@ -7,9 +7,12 @@ import io
 import os
 import re
 import unicodedata
+from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from fsl_jax.data.decoding import SUFFIXES
+from fsl_jax.data.sources import split_named, words_in
 from fsl_jax.data.sources.pictures import Picture
 from fsl_jax.data.sources.tree import find, walk
 from fsl_jax.errors import InputError, some
@@ -18,23 +21,31 @@ CSV_SUFFIXES = ".csv", ".tsv", ".txt"
 MAX_BYTES = 500_000_000
 _SEPARATORS = ",;\t|"
 _HEADER = "image", "label"
+_MISSING = {"", "nan", "NaN", "NA", "<NA>", "N/A", "#N/A", "NULL"}  # From pandas, R, Excel or SQL.
 _PROBED = 50  # The rows in which the header and the column of images are looked for.
 _WANTED = "Give it the columns image and label, with paths relative to the file."
 
 Row = tuple[int, list[str]]  # Its line in the file, and its cells.
 
 
+class _Table(NamedTuple):
+    rows: list[Row]  # Those below the header.
+    image_column: int
+    label_column: int
+    skipped: Sequence[Row] = ()  # Those that were only guessed to be no labels.
+
+
 def list_pictures(path: Path) -> tuple[list[Picture], list[str]]:
     """The images that a file labels, and notes for the user."""
     images = _Images(path)
-    rows, image_column, label_column = _table(path, images)
+    rows, image_column, label_column, skipped = _table(path, images)
     labelled: dict[Path, tuple[int, str]] = {}
     problems, unlabelled = [], []
     for line, cells in rows:
         name, label = (_cell(cells, column) for column in (image_column, label_column))
         if "\n" in name + label:
             problems.append(f"line {line}: a cell runs over several lines. Is a quote unclosed?")
-        elif not label:
+        elif label in _MISSING:
             unlabelled += [f"{name} (line {line})"] if name else []
         elif len(found := images.find(name)) != 1:
             several = f"could be any of {some(map(str, found))}. Write its folder and suffix too"
@@ -55,8 +66,11 @@ def list_pictures(path: Path) -> tuple[list[Picture], list[str]]:
         Picture(None, label, str(file.parent), file.name)
         for file, (_, label) in sorted(labelled.items())
     ]
-    notes = [f"Left out of {path}, for want of a label: {some(unlabelled)}"] if unlabelled else []
-    return pictures, notes
+    findings = {
+        f"Left out of {path}, for want of a label": unlabelled,
+        f"Taken for headings in {path}": [f"line {n} ({', '.join(row)})" for n, row in skipped],
+    }
+    return pictures, [f"{what}: {some(own)}" for what, own in findings.items() if own]
 
 
 def as_text(cell: str) -> str:
@@ -75,7 +89,10 @@ class _Images:
     """Finds the files that a CSV file names."""
 
     def __init__(self, table: Path):
-        self._folder, self._words = table.parent, re.split(r"[\W_]+", table.stem.lower())
+        self._folder, self._words = table.parent, set(words_in(table.stem))
+        # The names of splits decide. A bare labels.csv is that of the training images.
+        splits = {word for word in self._words if split_named(word)}
+        self._words = splits or self._words | ({"train"} if self._words == {"labels"} else set())
 
     def find(self, name: str) -> list[Path]:
         """The file at a path, or else those anywhere below the table that a name or id fits."""
@@ -90,7 +107,8 @@ class _Images:
         if there or len(given.parts) > 1:
             return there
         # train.csv means the files in train/, although those in test/ have the same ids.
-        return [path for path in found if path.parent.name.lower() in self._words] or found
+        inside = {path: str(path.parent.relative_to(self._folder)) for path in found}
+        return [path for path in found if self._words & set(words_in(inside[path]))] or found
 
     @functools.cached_property
     def _by_name(self) -> dict[str, list[Path]]:
@@ -106,15 +124,14 @@ def _folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
-def _table(path: Path, images: _Images) -> tuple[list[Row], int, int]:
-    """The rows below the header, and the columns of the images and of the labels."""
+def _table(path: Path, images: _Images) -> _Table:
     text = _read(path)
     readings = [_rows(path, text, separator) for separator in _SEPARATORS]
     for rows in readings:
         for place, (_, cells) in enumerate(rows[:_PROBED]):
             if set(_HEADER) <= set(names := [cell.lower() for cell in cells]):
                 _check_shape(path, names, rows[place + 1 :])
-                return rows[place + 1 :], names.index("image"), names.index("label")
+                return _Table(rows[place + 1 :], names.index("image"), names.index("label"))
     for rows in readings:
         if table := _infer_columns(rows, images):
             return table
@@ -158,7 +175,7 @@ def _check_shape(path: Path, header: list[str], rows: list[Row]) -> None:
             )
 
 
-def _infer_columns(rows: list[Row], images: _Images) -> tuple[list[Row], int, int] | None:
+def _infer_columns(rows: list[Row], images: _Images) -> _Table | None:
     """With another header or none, the column that names the most files is the images'. The
     labels are in the only other one, or else in the one that is called label."""
     top = [cells for _, cells in rows[:_PROBED] if sum(map(bool, cells)) > 1]
@@ -174,10 +191,12 @@ def _infer_columns(rows: list[Row], images: _Images) -> tuple[list[Row], int, in
         return None
     image, *rivals = (column for column in named if named[column] == max(named.values()))
 
-    def like_a_file(name: str) -> bool:
-        return name.lower().endswith(SUFFIXES) or name.isdigit() or bool(images.find(name))
+    def names_a_file(cells: list[str]) -> bool:
+        name = _cell(cells, image)
+        like_an_id = name.isdigit() and sum(map(bool, cells)) > 1  # A title may be a year.
+        return name.lower().endswith(SUFFIXES) or like_an_id or bool(images.find(name))
 
-    start = next(n for n, (_, cells) in enumerate(rows) if like_a_file(_cell(cells, image)))
+    start = next(n for n, (_, cells) in enumerate(rows) if names_a_file(cells))
     filled = {n for _, cells in rows[start:] for n, cell in enumerate(cells) if cell}
     others = called or filled - {image} - unheaded
     if len(others) != 1 or (called and rivals):
@@ -186,4 +205,4 @@ def _infer_columns(rows: list[Row], images: _Images) -> tuple[list[Row], int, in
     labels = {_cell(cells, min(others)) for _, cells in rows[start:]} - {""}
     while start and _cell(rows[start - 1][1], min(others)) in labels:
         start -= 1
-    return rows[start:], image, min(others)
+    return _Table(rows[start:], image, min(others), rows[:start])
