@@ -12,8 +12,8 @@ from scipy.special import softmax
 
 from fsl_jax import FewShotClassifier
 from fsl_jax.data.datasets import open_data
-from fsl_jax.fewshot.calibration import calibrate, logits_of
-from fsl_jax.fewshot.classifiers import PAPERS
+from fsl_jax.evaluation.calibration import calibrate, logits_of
+from fsl_jax.evaluation.classifiers import DEFAULT_CLASSIFIER
 
 _IMAGES, _QUERIES = 30, 10  # Of each class.
 _TASKS = {  # The shots of each class.
@@ -52,7 +52,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("models", nargs="+")
     parser.add_argument("--split", default="val")
-    parser.add_argument("--classifiers", nargs="+", default=["cosine", PAPERS])
+    parser.add_argument("--classifiers", nargs="+", default=["cosine", DEFAULT_CLASSIFIER])
     args = parser.parse_args()
     split = open_data("cifar_fs", None).split(args.split).first(_IMAGES)
     print("| Model | Classifier | Task | Accuracy | Error, raw | Calibrated |")

@@ -10,10 +10,10 @@ import dataclasses
 
 import fsl_jax
 from fsl_jax.data.datasets import open_data
-from fsl_jax.fewshot.classifiers import CLASSIFIERS, PAPERS
-from fsl_jax.fewshot.encoder import Encoder, support_augment
-from fsl_jax.fewshot.protocol import Protocol
-from fsl_jax.fewshot.scoring import mean_and_interval, outcomes
+from fsl_jax.evaluation.classifiers import CLASSIFIERS, DEFAULT_CLASSIFIER
+from fsl_jax.evaluation.encoder import Encoder, support_augment
+from fsl_jax.evaluation.protocol import Protocol
+from fsl_jax.evaluation.scoring import mean_and_interval, outcomes
 
 
 def main() -> None:
@@ -28,7 +28,7 @@ def main() -> None:
     split = open_data("cifar_fs", None).split(args.split)
     augment = dataclasses.replace(support_augment(models[0], 32), jitter=0.0)
     papers = Protocol(episodes=args.episodes, seed=0, support_copies=5, support_augment=augment)
-    few = PAPERS, "cosine"
+    few = DEFAULT_CLASSIFIER, "cosine"
     trials = {
         "five copies": (Encoder(models), few),
         "five copies, centred": (Encoder(models, True), few),

@@ -21,7 +21,7 @@ from ml_collections import ConfigDict
 import fsl_jax
 from benchmarks.data import noise_split
 from benchmarks.ours import recipe_for
-from fsl_jax.training.calls import Call, calls, make_call
+from fsl_jax.training.multistep import Call, calls, make_call
 from fsl_jax.training.recipe import Recipe
 from fsl_jax.training.state import abstract_state
 

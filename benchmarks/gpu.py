@@ -24,11 +24,11 @@ from ml_collections import ConfigDict
 
 import fsl_jax
 from benchmarks.pieces import Task, run_piece
+from fsl_jax.apps.reproduce.papers import TABLES
+from fsl_jax.apps.reproduce.runs import Run
 from fsl_jax.data.datasets import open_data
 from fsl_jax.errors import InputError, choose
-from fsl_jax.reports.papers import TABLES
-from fsl_jax.reports.runs import Run
-from fsl_jax.views.sets import view_set
+from fsl_jax.methods.views.sets import view_set
 
 _DATA = "cifar_fs", "fc100"
 _ORACLE = Path(__file__).parents[1] / "tests" / "test_oracle.py"

@@ -20,13 +20,13 @@ import numpy as np
 import fsl_jax
 from benchmarks.small_methods import row
 from fsl_jax import devices
+from fsl_jax.apps.train.stage import episode_protocol
 from fsl_jax.cli.overrides import take_overrides
 from fsl_jax.data.datasets import open_data
-from fsl_jax.fewshot.scoring import episode_accuracies
+from fsl_jax.evaluation.scoring import episode_accuracies
 from fsl_jax.models.model import Model, Preprocessing
 from fsl_jax.training.loop import fit
 from fsl_jax.training.recipe import make_recipe
-from fsl_jax.training.stage import episode_protocol
 
 _SIDE = 16
 _SMALLER = {"model.widths": (16, 40, 80, 160), "epochs": 12}

@@ -13,7 +13,7 @@ import jax
 
 import fsl_jax
 from benchmarks.compiled import absent_h100, compile_for
-from fsl_jax.training.calls import memory_needed
+from fsl_jax.training.multistep import memory_needed
 
 
 def gigabytes(h100: list[jax.Device], spec: str, remat: bool) -> float:

@@ -13,7 +13,7 @@ from benchmarks.data import base_split, noise_split
 from benchmarks.harness import Figures, Job
 from fsl_jax.data.split import Split
 from fsl_jax.models.model import Model
-from fsl_jax.training.calls import calls, make_call, prefetched, steps_per_call
+from fsl_jax.training.multistep import calls, make_call, prefetched, steps_per_call
 from fsl_jax.training.progress import Progress
 from fsl_jax.training.recipe import Recipe, make_recipe
 from fsl_jax.training.state import initial_state

@@ -14,10 +14,10 @@ from pathlib import Path
 import numpy as np
 
 import fsl_jax
+from fsl_jax.apps.train.stage import episode_protocol
 from fsl_jax.data.datasets import open_data
-from fsl_jax.fewshot.scoring import episode_accuracies, mean_and_interval
-from fsl_jax.training.stage import episode_protocol
-from fsl_jax.views.sets import VIEW_SETS
+from fsl_jax.evaluation.scoring import episode_accuracies, mean_and_interval
+from fsl_jax.methods.views.sets import VIEW_SETS
 
 
 def trained(workdir: Path, method: str, overrides: dict) -> Path:

@@ -11,19 +11,19 @@ from typing import TYPE_CHECKING, Any
 from fsl_jax.errors import InputError
 
 if TYPE_CHECKING:
+    from fsl_jax.apps.classify.commands import classify, embed
+    from fsl_jax.apps.classify.estimator import FewShotClassifier
+    from fsl_jax.apps.report.report import report
+    from fsl_jax.apps.reproduce.reproduction import reproduce
+    from fsl_jax.apps.train.run import train
     from fsl_jax.config import load_config
     from fsl_jax.data.datasets import prepare
-    from fsl_jax.fewshot.evaluation import evaluate
+    from fsl_jax.evaluation.evaluate import evaluate
     from fsl_jax.hosts import join_hosts
+    from fsl_jax.methods.views.preview import make_copies
     from fsl_jax.models.convert import convert
     from fsl_jax.models.export import load_model
-    from fsl_jax.photos.commands import classify, embed
-    from fsl_jax.photos.estimator import FewShotClassifier
-    from fsl_jax.reports.report import report
-    from fsl_jax.reports.reproduction import reproduce
     from fsl_jax.training.logs import read_metrics
-    from fsl_jax.training.run import train
-    from fsl_jax.views.preview import make_copies
 
 __version__ = "0.2.0"
 __all__ = [
@@ -46,20 +46,20 @@ __all__ = [
 
 # Imported on first use: JAX takes seconds to load, and `--help` should not.
 _HOMES = {
-    "FewShotClassifier": "photos.estimator",
-    "classify": "photos.commands",
+    "FewShotClassifier": "apps.classify.estimator",
+    "classify": "apps.classify.commands",
     "convert": "models.convert",
-    "embed": "photos.commands",
-    "evaluate": "fewshot.evaluation",
+    "embed": "apps.classify.commands",
+    "evaluate": "evaluation.evaluate",
     "join_hosts": "hosts",
     "load_config": "config",
     "load_model": "models.export",
-    "make_copies": "views.preview",
+    "make_copies": "methods.views.preview",
     "prepare": "data.datasets",
     "read_metrics": "training.logs",
-    "report": "reports.report",
-    "reproduce": "reports.reproduction",
-    "train": "training.run",
+    "report": "apps.report.report",
+    "reproduce": "apps.reproduce.reproduction",
+    "train": "apps.train.run",
 }
 
 

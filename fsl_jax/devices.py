@@ -21,7 +21,7 @@ def _sharding(*axes: str | None, local: bool) -> NamedSharding:
     return NamedSharding(Mesh(np.array(ordered), ("batch",)), PartitionSpec(*axes))
 
 
-def split(axis: int = 0, *, local: bool = False) -> NamedSharding:
+def batch_sharding(axis: int = 0, *, local: bool = False) -> NamedSharding:
     """One axis divided among the devices of all hosts, or of this one."""
     return _sharding(*[None] * axis, "batch", local=local)
 

@@ -1,11 +1,31 @@
-"""The errors that reach the user as one message, and help with wording them."""
+"""The errors and notices that reach the user, and help with wording them.
+
+A message names an argument in backticks, as in "Choose another `workdir`." The command line shows
+it as the flag of that name.
+"""
 
 import difflib
+import logging
+import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TypeVar
 
 T = TypeVar("T")
+
+
+class _StandardError(logging.Handler):
+    """Looks `sys.stderr` up for each message, because notebooks replace it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(self.format(record), file=sys.stderr, flush=True)
+
+
+# Notices say how the user's input was understood, so they are shown unless the user turns them off.
+log = logging.getLogger("fsl_jax")
+log.setLevel(logging.INFO)
+log.addHandler(_StandardError())
+log.propagate = False
 
 
 class InputError(ValueError):

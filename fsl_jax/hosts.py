@@ -46,14 +46,14 @@ def join_hosts(
             return jax.distributed.initialize(shutdown_timeout_seconds=_PATIENCE)
         except ValueError as error:
             raise InputError(
-                "JAX finds no cluster here. Give --coordinator, --processes and --process."
+                "JAX finds no cluster here. Give `coordinator`, `processes` and `process`."
             ) from error
     if coordinator is None or processes is None or process is None:
-        raise InputError("give all of --coordinator, --processes and --process, or none.")
+        raise InputError("give all of `coordinator`, `processes` and `process`, or none.")
     if not coordinator.rpartition(":")[2].isdigit() or ":" not in coordinator:
-        raise InputError(f"--coordinator must be HOST:PORT, not '{coordinator}'.")
+        raise InputError(f"`coordinator` must be HOST:PORT, not '{coordinator}'.")
     if not 0 <= process < processes:
-        raise InputError(f"--process must be from 0 to {processes - 1}, not {process}.")
+        raise InputError(f"`process` must be from 0 to {processes - 1}, not {process}.")
     return jax.distributed.initialize(
         coordinator,
         processes,
@@ -89,7 +89,7 @@ def shared(work: Callable[[np.ndarray], np.ndarray], items: np.ndarray) -> np.nd
 
 
 @contextlib.contextmanager
-def together() -> Iterator[None]:
+def sync_errors() -> Iterator[None]:
     """Waits for all hosts at the end of a block. If it failed on one, it fails on all."""
     try:
         yield
@@ -103,7 +103,7 @@ def together() -> Iterator[None]:
 
 def on_lead(write: Callable[[], object]) -> None:
     """Has one host do something to the files that all share, and the others wait for it."""
-    with together():
+    with sync_errors():
         if is_lead():
             write()
 
@@ -113,7 +113,7 @@ def lead_first(work: Callable[[], T]) -> T:
     results = []
     gather(np.array(0))  # The hosts connect at their first exchange, and do not wait long for that.
     for turn in (is_lead(), not is_lead()):
-        with together():
+        with sync_errors():
             if turn:
                 results.append(work())
     return results[0]
@@ -122,7 +122,7 @@ def lead_first(work: Callable[[], T]) -> T:
 def all_see(path: Path) -> bool:
     """Waits until every host sees a file that the lead has written, and says whether they do."""
     for _ in range(_LOOKS):
-        with together():
+        with sync_errors():
             seen = path.exists()
         if gather(np.array(seen)).all():
             return True

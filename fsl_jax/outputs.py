@@ -5,12 +5,11 @@ import filecmp
 import itertools
 import mimetypes
 import os
-import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from fsl_jax import files
-from fsl_jax.errors import InputError
+from fsl_jax.errors import InputError, log
 
 # A file that marks a folder as one of ours, and the files without which that folder is broken.
 _PARTS = {
@@ -57,4 +56,4 @@ def keep_earlier(path: Path) -> None:
     names = (path.with_name(f"{path.stem}.{n}{path.suffix}") for n in itertools.count(1))
     kept = next(name for name in names if not name.exists())
     path.rename(kept)
-    print(f"The earlier {path} is kept as {kept}", file=sys.stderr)
+    log.info(f"The earlier {path} is kept as {kept}")

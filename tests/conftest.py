@@ -7,7 +7,7 @@ from helpers import write_binary_archive
 
 import fsl_jax
 from fsl_jax.cli.main import main
-from fsl_jax.data.sources import download
+from fsl_jax.data.formats import download
 from fsl_jax.models import conv
 
 

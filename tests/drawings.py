@@ -6,9 +6,9 @@ import zlib
 import numpy as np
 from PIL import Image, ImageDraw
 
-from fsl_jax.models.imports import imported_origin
 from fsl_jax.models.model import Model, Preprocessing
 from fsl_jax.models.network import Architecture, Network
+from fsl_jax.models.pytorch_weights import imported_origin
 
 SHAPES = "bars", "cross", "ring"
 SIDE = 16

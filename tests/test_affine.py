@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from fsl_jax.views.affine import PARAMETERS, warp
-from fsl_jax.views.augment import Augment
-from fsl_jax.views.sets import VIEW_SETS
+from fsl_jax.data.augment import Augment
+from fsl_jax.methods.views.affine import PARAMETERS, warp
+from fsl_jax.methods.views.sets import VIEW_SETS
 
 IMAGE = np.random.default_rng(0).integers(1, 256, (20, 20, 3), np.uint8)
 

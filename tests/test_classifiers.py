@@ -11,12 +11,12 @@ from scipy.special import softmax
 from sklearn import neighbors, svm
 from sklearn.preprocessing import normalize
 
-from fsl_jax.fewshot.calibration import best_margin, calibrate, logits_of
-from fsl_jax.fewshot.classifiers import CLASSIFIERS, PAPERS, Solver
-from fsl_jax.fewshot.encoder import Encoder
-from fsl_jax.fewshot.episodes import sample_episodes, unbalanced_queries
-from fsl_jax.fewshot.protocol import Protocol
-from fsl_jax.views.augment import Augment
+from fsl_jax.data.augment import Augment
+from fsl_jax.evaluation.calibration import best_margin, calibrate, logits_of
+from fsl_jax.evaluation.classifiers import CLASSIFIERS, DEFAULT_CLASSIFIER, Solver
+from fsl_jax.evaluation.encoder import Encoder
+from fsl_jax.evaluation.episodes import sample_episodes, unbalanced_queries
+from fsl_jax.evaluation.protocol import Protocol
 
 pytestmark = pytest.mark.usefixtures("quick_compiler")
 
@@ -43,7 +43,9 @@ ORACLES = {
     "sklearn_svm": lambda x, query: (
         svm.LinearSVC(class_weight="balanced").fit(x, LABELS).predict(query)
     ),
-    "sklearn_logistic": lambda x, q: logits_of(Solver(PAPERS), x, LABELS, q, ways=4).argmax(axis=1),
+    "sklearn_logistic": lambda x, q: logits_of(
+        Solver(DEFAULT_CLASSIFIER), x, LABELS, q, ways=4
+    ).argmax(axis=1),
     "soft_kmeans": soft_kmeans,
 }
 
@@ -122,7 +124,7 @@ def test_views_centring_and_ensembles():
     np.testing.assert_allclose(encode(one, Pixels(), centre=True)[:, :48], normalize(flat), 1e-5)
 
 
-@pytest.mark.parametrize("name", [PAPERS, "cosine", "nearest_neighbour"])
+@pytest.mark.parametrize("name", [DEFAULT_CLASSIFIER, "cosine", "nearest_neighbour"])
 @pytest.mark.parametrize("width", [20, 200])
 def test_confidence_matches_accuracy_on_hard_and_easy_tasks(name, width):
     labels, solver = np.arange(4200) % 5, Solver(name, recentres=True)

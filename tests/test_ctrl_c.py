@@ -9,7 +9,8 @@ import pytest
 PROGRAM = """
 import atexit, gc, os, signal, sys, threading, time
 import fsl_jax
-from fsl_jax.cli import ctrl_c, main
+from fsl_jax.cli import ctrl_c
+from fsl_jax.cli import main
 
 def press(*_):
     signal.raise_signal(signal.SIGINT)

@@ -6,9 +6,9 @@ from scipy.special import log_softmax
 
 from fsl_jax import load_config
 from fsl_jax.data.loader import Batch
-from fsl_jax.objectives.terms import TERMS, Context
-from fsl_jax.views.cutmix import CutMix, Mix
-from fsl_jax.views.sets import VIEW_SETS
+from fsl_jax.methods.terms import TERMS, Context
+from fsl_jax.methods.views.cutmix import CutMix, Mix
+from fsl_jax.methods.views.sets import VIEW_SETS
 
 
 def mix_many(cutmix, count, images=5, copies=1, shape=(12, 16)):

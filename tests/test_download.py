@@ -10,8 +10,8 @@ from helpers import write_binary_archive
 from tensorflow_datasets.core.download import checksums
 
 from fsl_jax import InputError, prepare
-from fsl_jax.data.sources import download
-from fsl_jax.data.sources.download import CIFAR100_URL as REAL_URL
+from fsl_jax.data.formats import download
+from fsl_jax.data.formats.download import CIFAR100_URL as REAL_URL
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import fsl_jax
 from benchmarks.flops import training_flops
 from fsl_jax.data.benchmarks import SIZES
 from fsl_jax.data.loader import batches
-from fsl_jax.training.checks import check_config
+from fsl_jax.methods.checks import check_config
 from fsl_jax.training.recipe import make_recipe
 from fsl_jax.training.state import abstract_state, initial_state
 from fsl_jax.training.step import make_step

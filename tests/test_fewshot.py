@@ -9,14 +9,14 @@ from scipy import stats
 from scipy.special import softmax
 from sklearn.preprocessing import normalize
 
+from fsl_jax.data.augment import Augment
 from fsl_jax.data.split import Split
-from fsl_jax.fewshot.classifiers import PAPERS, Solver
-from fsl_jax.fewshot.encoder import Encoder
-from fsl_jax.fewshot.episodes import sample_episodes
-from fsl_jax.fewshot.logistic import logistic_regression
-from fsl_jax.fewshot.protocol import Protocol
-from fsl_jax.fewshot.scoring import mean_and_interval, predict_episodes, score
-from fsl_jax.views.augment import Augment
+from fsl_jax.evaluation.classifiers import DEFAULT_CLASSIFIER, Solver
+from fsl_jax.evaluation.encoder import Encoder
+from fsl_jax.evaluation.episodes import sample_episodes
+from fsl_jax.evaluation.logistic import logistic_regression
+from fsl_jax.evaluation.protocol import Protocol
+from fsl_jax.evaluation.scoring import mean_and_interval, predict_episodes, score
 
 PROTOCOL = Protocol(episodes=50, seed=0, support_copies=5, support_augment=Augment(2, 0.0, True))
 
@@ -31,7 +31,7 @@ def test_episodes_get_scikit_learns_predictions(ways, shots, width):
     protocol = dataclasses.replace(PROTOCOL, ways=ways, shots=(shots,), episodes=401 // ways)
     episodes = sample_episodes(split, protocol)
     query = episodes.query.reshape(protocol.episodes, -1)
-    ours = predict_episodes(Solver(PAPERS), copies, plain, episodes.support, query)
+    ours = predict_episodes(Solver(DEFAULT_CLASSIFIER), copies, plain, episodes.support, query)
     ours = ours.reshape(episodes.query.shape)
     labels = np.repeat(np.arange(ways), shots * 5)
     theirs = [

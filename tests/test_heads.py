@@ -7,9 +7,9 @@ from scipy.spatial.distance import cdist
 from scipy.special import log_softmax, softmax
 
 from fsl_jax.data.loader import Batch
+from fsl_jax.methods.terms import TERMS, Context
+from fsl_jax.methods.views.sets import VIEW_SETS
 from fsl_jax.models.heads import Classifier
-from fsl_jax.objectives.terms import TERMS, Context
-from fsl_jax.views.sets import VIEW_SETS
 
 RNG = np.random.default_rng(0)
 FEATURES = np.float32(RNG.normal(size=(6, 7)) * RNG.uniform(0.1, 10, (6, 1)))

@@ -16,8 +16,8 @@ from PIL import Image
 
 from fsl_jax import InputError, prepare
 from fsl_jax.data.benchmarks import BENCHMARKS
-from fsl_jax.data.sources import ravi
-from fsl_jax.data.sources.pictures import Picture
+from fsl_jax.data.formats import ravi
+from fsl_jax.data.formats.pictures import Picture
 
 MINI, TIERED = "mini_imagenet", "tiered_imagenet"
 

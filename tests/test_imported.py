@@ -18,10 +18,10 @@ from PIL import Image
 from test_oracle import EXPECTED
 
 import fsl_jax
+from fsl_jax.apps.train.pretrained import in_class_order
 from fsl_jax.cli.main import main
 from fsl_jax.data.datasets import open_data
-from fsl_jax.fewshot.scoring import base_logits
-from fsl_jax.training.borrowed import in_class_order
+from fsl_jax.evaluation.scoring import base_logits
 
 torch = pytest.importorskip("torch")
 nn = torch.nn

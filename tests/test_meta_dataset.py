@@ -17,15 +17,15 @@ from sklearn.preprocessing import normalize
 import fsl_jax
 from fsl_jax.cli.main import main
 from fsl_jax.data import meta_dataset
+from fsl_jax.data.augment import Augment
 from fsl_jax.data.datasets import open_data
+from fsl_jax.data.formats.meta_specs import read_spec
 from fsl_jax.data.loader import batches, stream
-from fsl_jax.data.sources.meta_specs import read_spec
 from fsl_jax.data.split import Split, join
-from fsl_jax.fewshot import episodes, uneven
-from fsl_jax.fewshot.classifiers import PAPERS, Solver
-from fsl_jax.fewshot.encoder import Encoder
-from fsl_jax.fewshot.protocol import UnevenProtocol
-from fsl_jax.views.augment import Augment
+from fsl_jax.evaluation import episodes, uneven
+from fsl_jax.evaluation.classifiers import DEFAULT_CLASSIFIER, Solver
+from fsl_jax.evaluation.encoder import Encoder
+from fsl_jax.evaluation.protocol import UnevenProtocol
 
 pytestmark = pytest.mark.usefixtures("quick_compiler", "accelerator_conv")
 needs_shared = pytest.mark.skipif(not SHARED.exists(), reason="needs the reference material")
@@ -200,7 +200,7 @@ def test_uneven_episodes_get_scikit_learns_predictions():
     drawn = episodes.sample_uneven(split, protocol(16))
     assert len({len(episode.query) for episode in drawn}) > 8
     agreements, right = [], []
-    predictions = uneven.predict_uneven(Solver(PAPERS), copies, plain, drawn)
+    predictions = uneven.predict_uneven(Solver(DEFAULT_CLASSIFIER), copies, plain, drawn)
     for (support, labels, query), ours in zip(drawn, predictions, strict=True):
         fitted = fit_sklearn(normalize(copies[support].reshape(-1, 96)), labels.repeat(2))
         agreements += list(fitted.predict(normalize(plain[query.ravel()])) == ours.ravel())

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax, rel_entr, softmax
 
+from fsl_jax.methods.bank import new_bank, update_bank
+from fsl_jax.methods.losses import class_loss, equivariance_loss, invariance_loss, kl_loss
 from fsl_jax.models.heads import unit
-from fsl_jax.objectives.bank import new_bank, update_bank
-from fsl_jax.objectives.losses import class_loss, equivariance_loss, invariance_loss, kl_loss
 
 
 def unit_vectors(rng, *shape):

@@ -7,8 +7,8 @@ import pytest
 from helpers import relative_error
 
 from fsl_jax import load_config
-from fsl_jax.training.optimizers import OPTIMIZERS, orthogonalise
-from fsl_jax.training.schedules import learning_rate
+from fsl_jax.methods.optimizers import OPTIMIZERS, orthogonalise
+from fsl_jax.methods.schedules import learning_rate
 
 RATES, DECAY, MOMENTUM = (0.1, 0.05, 0.02), 0.1, 0.8
 

@@ -15,12 +15,12 @@ from oracle import inputs
 
 from fsl_jax import load_config
 from fsl_jax.data.loader import Batch
+from fsl_jax.methods.views.sets import VIEW_SETS
+from fsl_jax.methods.views.transforms import TransformSet
 from fsl_jax.models.model import Model, Preprocessing
 from fsl_jax.training.recipe import make_recipe
 from fsl_jax.training.state import TrainState
 from fsl_jax.training.step import make_step
-from fsl_jax.views.sets import VIEW_SETS
-from fsl_jax.views.transforms import TransformSet
 
 EXPECTED = json.loads((Path(__file__).parent / "oracle" / "expected.json").read_text())
 

@@ -14,7 +14,7 @@ from PIL import Image
 import fsl_jax
 from fsl_jax.cli.main import main
 from fsl_jax.data.datasets import open_data
-from fsl_jax.data.own import divide
+from fsl_jax.data.user_data import divide
 
 pytestmark = pytest.mark.usefixtures("quick_compiler", "accelerator_conv")
 

@@ -18,10 +18,10 @@ from sklearn.model_selection import cross_val_score
 
 import fsl_jax
 from fsl_jax import FewShotClassifier
+from fsl_jax.apps.classify import contact_sheet as sheet
+from fsl_jax.apps.classify import reading
+from fsl_jax.apps.report.matching import published_rows
 from fsl_jax.cli.main import main
-from fsl_jax.photos import reading
-from fsl_jax.reports import sheet
-from fsl_jax.reports.matching import published_rows
 
 pytestmark = pytest.mark.usefixtures("quick_compiler", "accelerator_conv")
 

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax
 
+from fsl_jax.data.augment import Augment
 from fsl_jax.data.loader import Batch
-from fsl_jax.objectives.terms import TERMS, Context
-from fsl_jax.views.augment import Augment
-from fsl_jax.views.pretext import permutations
-from fsl_jax.views.sets import VIEW_SETS
+from fsl_jax.methods.terms import TERMS, Context
+from fsl_jax.methods.views.pretext import permutations
+from fsl_jax.methods.views.sets import VIEW_SETS
 
 
 def cell(patch, size, cells):

@@ -8,7 +8,7 @@ import pytest
 from helpers import noise_split
 
 from fsl_jax import devices, load_config
-from fsl_jax.training import calls
+from fsl_jax.training import multistep
 from fsl_jax.training.recipe import make_recipe
 from fsl_jax.training.state import initial_state
 
@@ -21,7 +21,7 @@ TINY |= {"model.dropblock_ramp_steps": 1, "optimizer.learning_rate": 0.01}
 
 def prepared(option="", remat=None):
     recipe = make_recipe(load_config(f"rfs:glyphs{option}", TINY | {"remat": remat}), SPLIT)
-    return recipe, initial_state(recipe), next(calls.calls(recipe, SPLIT, 0, ()))[1]
+    return recipe, initial_state(recipe), next(multistep.calls(recipe, SPLIT, 0, ()))[1]
 
 
 @pytest.mark.parametrize("option", ["", ",resnet18", ",wrn28"])
@@ -29,7 +29,7 @@ def test_it_changes_no_result(option):
     ends, convolutions = [], []
     for remat in False, True:
         recipe, *arguments = prepared(option, remat)
-        lowered = calls.make_call(recipe).lower(*arguments)
+        lowered = multistep.make_call(recipe).lower(*arguments)
         convolutions.append(lowered.as_text().count("stablehlo.convolution"))
         ends.append(jax.tree.leaves(lowered.compile()(*arguments)))
     assert convolutions[1] > convolutions[0]
@@ -58,7 +58,9 @@ def test_it_is_chosen_only_if_memory_is_short(remat, needed, chosen, monkeypatch
         return types.SimpleNamespace(lower=lambda *_: types.SimpleNamespace(compile=compile))
 
     monkeypatch.setattr(devices, "memory", lambda: 16)
-    monkeypatch.setattr(calls, "memory_needed", lambda _: needed)
-    monkeypatch.setattr(calls, "make_call", make_call)
-    calls.compile_call(make_recipe(load_config("rfs", TINY | {"remat": remat}), SPLIT), None, None)
+    monkeypatch.setattr(multistep, "memory_needed", lambda _: needed)
+    monkeypatch.setattr(multistep, "make_call", make_call)
+    multistep.compile_call(
+        make_recipe(load_config("rfs", TINY | {"remat": remat}), SPLIT), None, None
+    )
     assert compiled == chosen

@@ -9,10 +9,10 @@ import pytest
 from helpers import SHARED, snapshot
 
 import fsl_jax
+from fsl_jax.apps.reproduce import reproduction, tables
+from fsl_jax.apps.reproduce.papers import TABLES
 from fsl_jax.cli.main import main
 from fsl_jax.cli.overrides import take_overrides
-from fsl_jax.reports import reproduction, tables
-from fsl_jax.reports.papers import TABLES
 
 pytestmark = pytest.mark.usefixtures("quick_compiler", "accelerator_conv")
 

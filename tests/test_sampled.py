@@ -6,9 +6,9 @@ import pytest
 from scipy.stats import chisquare
 
 from fsl_jax import InputError, load_config
-from fsl_jax.training.checks import check_config
-from fsl_jax.views.augment import Augment
-from fsl_jax.views.sets import view_set
+from fsl_jax.data.augment import Augment
+from fsl_jax.methods.checks import check_config
+from fsl_jax.methods.views.sets import view_set
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (2000, 6, 6, 3), np.uint8)
 

@@ -12,9 +12,9 @@ from helpers import latest, on_eight_devices, read_metrics, snapshot, write_bina
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import fsl_jax
+from fsl_jax.apps.train import stage
 from fsl_jax.cli.main import main
 from fsl_jax.data.datasets import open_data
-from fsl_jax.training import stage
 
 # 16 steps an epoch.
 TINY = (

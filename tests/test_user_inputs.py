@@ -24,10 +24,10 @@ from fsl_jax.data import decoding
 from fsl_jax.data.datasets import open_data
 from fsl_jax.data.images import decode_each
 from fsl_jax.data.split import Split
-from fsl_jax.fewshot import encoder
-from fsl_jax.fewshot.episodes import sample_episodes, unbalanced_queries
-from fsl_jax.fewshot.overlap import training_hashes
-from fsl_jax.fewshot.protocol import Protocol
+from fsl_jax.evaluation import encoder
+from fsl_jax.evaluation.episodes import sample_episodes, unbalanced_queries
+from fsl_jax.evaluation.overlap import training_hashes
+from fsl_jax.evaluation.protocol import Protocol
 from fsl_jax.models.hub import IMAGENET
 from fsl_jax.scratch import scratch_folder
 

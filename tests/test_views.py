@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from PIL import Image, ImageEnhance
 
-from fsl_jax.views.augment import Augment, adjust_colour
-from fsl_jax.views.sets import VIEW_SETS
-from fsl_jax.views.transforms import zoom
+from fsl_jax.data.augment import Augment, adjust_colour
+from fsl_jax.methods.views.sets import VIEW_SETS
+from fsl_jax.methods.views.transforms import zoom
 
 KEY = jax.random.key(0)
 NOTHING = Augment(padding=0, jitter=0.0, flip=False)

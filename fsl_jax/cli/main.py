@@ -1,8 +1,9 @@
 """Few-shot image classification in JAX. Try: fsl-jax train --config=demo --workdir=runs/demo"""
 
 import argparse
+import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
 from fsl_jax import __version__
@@ -69,11 +70,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         with distributed.joined(args):
             _COMMANDS[vars(args).pop("command")].run(args)
     except (InputError, FloatingPointError, OSError, StorageError) as error:
-        print(f"fsl-jax: {error}", file=sys.stderr)
+        print(f"fsl-jax: {_as_flags(str(error), commands.choices.values())}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
         return ctrl_c.STATUS
     return 0
+
+
+def _as_flags(message: str, commands: Iterable[argparse.ArgumentParser]) -> str:
+    """The package's messages name arguments in backticks. Here those are flags."""
+    flags = {flag for command in commands for flag in command._option_string_actions}
+    return re.sub(r"`(\w+)`", lambda m: f"--{m[1]}" if f"--{m[1]}" in flags else m[0], message)
 
 
 def run() -> NoReturn:

@@ -3,7 +3,7 @@
 import dataclasses
 
 from fsl_jax.data import cifar_names, class_splits
-from fsl_jax.data.sources import SPLITS, glyphs
+from fsl_jax.data.formats import SPLITS, glyphs
 
 
 @dataclasses.dataclass(frozen=True)

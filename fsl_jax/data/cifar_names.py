@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from fsl_jax.data.class_splits import CIFAR_FS
-from fsl_jax.data.sources import Label
+from fsl_jax.data.formats import Label
 
 NAMES = sorted(name for names in CIFAR_FS.values() for name in names)  # By CIFAR-100's own labels.
 

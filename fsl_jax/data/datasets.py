@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fsl_jax import files
-from fsl_jax.data import census, meta_dataset
+from fsl_jax.data import meta_dataset, validate
 from fsl_jax.data.benchmarks import BENCHMARKS, Benchmark
-from fsl_jax.data.own import open_own, say_classes
-from fsl_jax.data.pile import piled
+from fsl_jax.data.formats import Copy, archives, arrays, download, glyphs, tfds
+from fsl_jax.data.formats.tree import walk
 from fsl_jax.data.recognise import recognise
-from fsl_jax.data.sources import Copy, archives, arrays, download, glyphs, tfds
-from fsl_jax.data.sources.tree import walk
 from fsl_jax.data.store import Store, data_folder, is_store, read_store
+from fsl_jax.data.store_writer import piled
+from fsl_jax.data.user_data import open_own, say_classes
 from fsl_jax.errors import InputError, no_such_data, unknown
 from fsl_jax.scratch import remove_abandoned, scratch_folder
 
@@ -39,12 +39,12 @@ def prepare(
         data_dir: where stores live; by default `$FSL_JAX_DATA`, else the user's cache folder.
     """
     if csv_dir is not None and name != "mini_imagenet":
-        raise InputError("only mini_imagenet takes --csv_dir.")
+        raise InputError("only mini_imagenet takes `csv_dir`.")
     if name not in _NAMES and source is None:
         say_classes(store := open_data(name, data_dir, fetch=True))
         return store
     if name not in _NAMES:
-        raise InputError(f"{unknown('benchmark', name, _NAMES)} Your own folder needs no --source.")
+        raise InputError(f"{unknown('benchmark', name, _NAMES)} Your own folder needs no `source`.")
     path, folder = _locate(name, source), data_folder(data_dir) / name
     files.make_folder(folder.parent)
     remove_abandoned(folder.parent)
@@ -57,9 +57,9 @@ def prepare(
         path = path or download.fetch_cifar100(folder.parent)
     lists = None if csv_dir is None else files.local_path(csv_dir)
     with _copy(benchmark, path, lists, folder.parent) as copy:
-        complete = census.check(benchmark, copy.parts, str(path))
+        complete = validate.check(benchmark, copy.parts, str(path))
         with piled(copy.parts, benchmark.size, folder.parent) as pile:
-            splits = census.arrange(benchmark, pile.classes, str(path))
+            splits = validate.arrange(benchmark, pile.classes, str(path))
             pile.write(folder, splits, complete=complete, synthetic=not path, form=copy.form)
     return read_store(folder)
 
@@ -101,7 +101,7 @@ def open_data(
         source = "" if _downloads(name) else " --source=FOLDER"
         raise InputError(
             f"{name} has not been prepared in {home}. "
-            f"Run `fsl-jax prepare {name}{source}`, or say where it is with --data_dir."
+            f"Run `fsl-jax prepare {name}{source}`, or say where it is with `data_dir`."
         )
     if name == meta_dataset.NAME:
         return meta_dataset.read_index(home / name, size or _META_DATASET_SIZE)
@@ -114,11 +114,11 @@ def _downloads(name: str) -> bool:
 
 def _locate(name: str, source: files.PathLike | None) -> Path | None:
     if name == "glyphs" and source is not None:
-        raise InputError("glyphs are drawn on the spot, and take no --source.")
+        raise InputError("glyphs are drawn on the spot, and take no `source`.")
     if source is None:
         if name == "glyphs" or _downloads(name):
             return None
-        raise InputError(f"{name} cannot be downloaded. Give a copy as --source: see docs/data.md.")
+        raise InputError(f"{name} cannot be downloaded. Give a copy as `source`: see docs/data.md.")
     if isinstance(source, str) and source.startswith(tfds.PREFIX):
         return tfds.locate(source, fetch=False)
     if not (path := files.local_path(source)).exists():

@@ -6,10 +6,10 @@ import unicodedata
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from fsl_jax.data.formats import folders, label_csv
+from fsl_jax.data.formats.pictures import Picture
+from fsl_jax.data.formats.tree import Tree, walk
 from fsl_jax.data.reading import say
-from fsl_jax.data.sources import folders, label_csv
-from fsl_jax.data.sources.pictures import Picture
-from fsl_jax.data.sources.tree import Tree, walk
 from fsl_jax.errors import InputError
 
 _MOST_LISTED = 200  # Classes that are printed.

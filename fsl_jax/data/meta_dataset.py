@@ -10,9 +10,9 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from fsl_jax.data.decoding import open_rgb
+from fsl_jax.data.formats import SPLITS, tfrecords
+from fsl_jax.data.formats.meta_specs import SplitSpec, read_spec
 from fsl_jax.data.images import decode_each, random_resized_crop, squash_unsmoothed
-from fsl_jax.data.sources import SPLITS, tfrecords
-from fsl_jax.data.sources.meta_specs import SplitSpec, read_spec
 from fsl_jax.data.split import Hierarchy, LazyImages, Split
 from fsl_jax.data.store import Draft, Store, describe, describing, drafting, map_array
 from fsl_jax.errors import InputError

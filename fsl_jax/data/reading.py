@@ -5,7 +5,6 @@ import dataclasses
 import functools
 import hashlib
 import os
-import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -13,10 +12,10 @@ import numpy as np
 from PIL import Image
 
 from fsl_jax.data.decoding import is_stack, open_any, open_rgb
+from fsl_jax.data.formats import Part
+from fsl_jax.data.formats.pictures import Picture
 from fsl_jax.data.images import decode_each, squash
-from fsl_jax.data.sources import Part
-from fsl_jax.data.sources.pictures import Picture
-from fsl_jax.errors import InputError, some
+from fsl_jax.errors import InputError, log, some
 
 Fit = Callable[[Image.Image], np.ndarray]
 
@@ -141,4 +140,4 @@ def as_parts(pictures: Iterable[Picture], reader: Reader) -> list[Part]:
 def say(notes: Iterable[str]) -> None:
     """Tells the user how their input was understood."""
     for note in notes:
-        print(note, file=sys.stderr)
+        log.info(note)

@@ -5,10 +5,10 @@ from typing import IO
 
 from fsl_jax.data import cifar_names
 from fsl_jax.data.benchmarks import Benchmark
+from fsl_jax.data.formats import SPLITS, Copy, arrays, cifar_archive, ravi, tfds
+from fsl_jax.data.formats.pictures import Picture, in_class_folders
+from fsl_jax.data.formats.tree import Tree, find, walk
 from fsl_jax.data.reading import Reader, as_parts
-from fsl_jax.data.sources import SPLITS, Copy, arrays, cifar_archive, ravi, tfds
-from fsl_jax.data.sources.pictures import Picture, in_class_folders
-from fsl_jax.data.sources.tree import Tree, find, walk
 from fsl_jax.errors import InputError, some
 
 TIMM = (
@@ -76,7 +76,7 @@ def _choose(
         if divided or len(own) < len(original) or len(own) > sum(benchmark.images.values()):
             raise InputError(
                 f"{original[0].folder} is part of ILSVRC, and it takes Ravi's lists to find "
-                "miniImageNet in that. Give the folder of his three CSV files as --csv_dir."
+                "miniImageNet in that. Give the folder of his three CSV files as `csv_dir`."
             )
     labels = {picture.label for picture in divided}
     if len(strays := labels & set(cifar_names.NAMES)) > len(labels) / 2:

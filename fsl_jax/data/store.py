@@ -163,7 +163,7 @@ class Draft:
     def array_file(self, name: str) -> Path:
         path = self._folder / f"{name}.npy"
         if path.exists() and not self._cache and not is_store(self._folder):
-            raise InputError(f"{path} is in the way. Move it, or choose another --data_dir.")
+            raise InputError(f"{path} is in the way. Move it, or choose another `data_dir`.")
         return self._stack.enter_context(files.replacing(path))
 
 
@@ -182,7 +182,7 @@ def drafting(folder: Path, *, cache: bool = False) -> Iterator[Draft]:
             if not cache and is_store(folder) and describe(folder)["fingerprint"] != fingerprint:
                 raise InputError(
                     f"{folder} already holds other images, which earlier runs may need. "
-                    "Delete that folder, or choose another --data_dir."
+                    "Delete that folder, or choose another `data_dir`."
                 )
             # First, so that the arrays of a write that is cut off here are known to be ours.
             head = {"format_version": FORMAT_VERSION, "fingerprint": fingerprint}

@@ -14,9 +14,9 @@ from fsl_jax.config import load_config
 from fsl_jax.data.benchmarks import BENCHMARKS
 from fsl_jax.errors import InputError, choose
 from fsl_jax.models.export import load_model, save_model
-from fsl_jax.models.imports import imported_origin, translate
 from fsl_jax.models.model import Model, Preprocessing
 from fsl_jax.models.network import Architecture, Network
+from fsl_jax.models.pytorch_weights import imported_origin, translate
 
 _DATA = {
     name: BENCHMARKS[name] for name in ("cifar_fs", "fc100", "mini_imagenet", "tiered_imagenet")
@@ -90,7 +90,7 @@ def convert(checkpoint: files.PathLike, data: str, output: files.PathLike) -> Mo
     variables = translate(state, [*_LAYERS, *heads], architecture, str(path))
 
     if files.names_in(folder) and not _holds(folder, origin):
-        raise InputError(f"{folder} is not empty. Choose another --output.")
+        raise InputError(f"{folder} is not empty. Choose another `output`.")
     model = Model(Network(architecture), variables, preprocessing, classes, origin)
     save_model(model, folder)
     return load_model(folder)

@@ -7,9 +7,9 @@ import safetensors.numpy
 
 from fsl_jax import devices, files
 from fsl_jax.errors import InputError, brief
-from fsl_jax.models.imports import imported_origin, translate
 from fsl_jax.models.model import Model, Preprocessing
 from fsl_jax.models.network import Architecture, Network
+from fsl_jax.models.pytorch_weights import imported_origin, translate
 
 PREFIX = "hf:"
 IMAGENET = "all of ImageNet"  # What timm's models were trained on.

@@ -61,7 +61,7 @@ class Model:
         classes: the base classes, in the order of the classifier's outputs.
         origin: how it was trained, as docs/formats.md describes.
         base_mean: the mean feature of the base classes, if known.
-        margin: how far its one-shot answers can be trusted, if known; see fewshot/calibration.py.
+        margin: how far its one-shot answers can be trusted, if known (evaluation/calibration.py).
         image_hashes: `Split.hashes` of images that it has learnt from, if they are known.
     """
 
@@ -96,7 +96,7 @@ class Model:
         variables = jax.device_put(self.variables, devices.replicated(local=True))
         features: list[Array] = []
         for batch in batches:
-            pixels = jax.device_put(batch, devices.split(local=True)).astype(jnp.float32)
+            pixels = jax.device_put(batch, devices.batch_sharding(local=True)).astype(jnp.float32)
             features.append(_features(self.network, self.preprocessing, variables, pixels))
             # Stay one batch ahead of the device; more would only pile up images in its memory.
             jax.block_until_ready(features[-2:-1])
@@ -130,7 +130,7 @@ def _features(
 
     if jax.default_backend() != "cpu":
         return embed(pixels)
-    split = devices.split(local=True)
+    split = devices.batch_sharding(local=True)
     return jax.shard_map(embed_pieces, mesh=split.mesh, in_specs=split.spec, out_specs=split.spec)(
         pixels
     )

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from fsl_jax.errors import choose
+from fsl_jax.models.backbones.resnet12 import ResNet12
+from fsl_jax.models.backbones.resnet18 import ResNet18
+from fsl_jax.models.backbones.resnet50 import ResNet50
+from fsl_jax.models.backbones.wrn28 import WideResNet28
 from fsl_jax.models.heads import Classifier, Head
-from fsl_jax.models.resnet12 import ResNet12
-from fsl_jax.models.resnet18 import ResNet18
-from fsl_jax.models.resnet50 import ResNet50
-from fsl_jax.models.wrn28 import WideResNet28
 
 # Each is called with `ramp`, from 0 to 1: how much of its rate DropBlock has reached.
 BACKBONES = {

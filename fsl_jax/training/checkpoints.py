@@ -20,7 +20,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 
 from fsl_jax import devices, files, hosts
-from fsl_jax.errors import InputError, brief
+from fsl_jax.errors import InputError, brief, log
 from fsl_jax.models.export import UNFINISHED, saved_steps
 from fsl_jax.scratch import scratch_folder
 from fsl_jax.training.recipe import Recipe
@@ -39,7 +39,7 @@ def restore_or_start(workdir: Path, recipe: Recipe) -> TrainState:
     """The newest checkpoint that is whole. Newer ones are moved to `damaged`."""
     folder, steps, damaged = workdir / "checkpoints", saved_steps(workdir), {}
     state = None
-    with hosts.together():
+    with hosts.sync_errors():
         for step in reversed(steps):
             try:
                 state = _read(folder / str(step), recipe)
@@ -49,7 +49,7 @@ def restore_or_start(workdir: Path, recipe: Recipe) -> TrainState:
         if steps and state is None:
             raise InputError(
                 f"the checkpoint {damaged[steps[-1]]}, and there is no whole one before it. "
-                "Put a copy back, or choose another --workdir."
+                "Put a copy back, or choose another `workdir`."
             )
     if len(set(hosts.gather(np.array(-1 if state is None else state.step)))) > 1:
         raise InputError(f"the hosts find different checkpoints in {folder}. They must share it.")
@@ -59,7 +59,7 @@ def restore_or_start(workdir: Path, recipe: Recipe) -> TrainState:
             aside = workdir / "damaged" / str(step)
             files.remove(aside)
             files.move(folder / str(step), aside)
-            print(f"The checkpoint {what}. Going on from the one before.", file=sys.stderr)
+            log.info(f"The checkpoint {what}. Going on from the one before.")
         files.make_folder(folder)
         files.remove(folder / _WRITING)  # Left behind by a run that was killed while saving.
         for marker in list(folder.glob(f"*{UNFINISHED}")):
@@ -80,7 +80,7 @@ class Saver:
         """Saves, unless that would push out good state for one that has diverged."""
         if not _is_finite(state):
             raise FloatingPointError(f"the weights are not finite after step {state.step}.")
-        with hosts.together():
+        with hosts.sync_errors():
             self.wait()
         if hosts.is_lead():
             copy = jax.tree.map(np.array, jax.device_get(state))  # The next call consumes it.
@@ -137,7 +137,9 @@ def _silence_repeated_errors() -> None:
     So does TensorStore, for each array that it was still writing. Those may come at any time
     afterwards, so this is never undone.
     """
-    logging.getLogger("absl").addFilter(lambda log: not (log.exc_info and "orbax" in log.pathname))
+    logging.getLogger("absl").addFilter(
+        lambda line: not (line.exc_info and "orbax" in line.pathname)
+    )
     report = sys.unraisablehook
 
     def report_others(unraisable: Any) -> None:

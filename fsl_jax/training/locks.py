@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import os
-import sys
 import threading
 import time
 import uuid
@@ -13,7 +12,7 @@ from pathlib import Path
 import filelock
 
 from fsl_jax import files
-from fsl_jax.errors import InputError, StorageError
+from fsl_jax.errors import InputError, StorageError, log
 from fsl_jax.scratch import held
 
 _BEAT = 5.0  # Seconds between two renewals of a lease.
@@ -46,7 +45,7 @@ def _leased(path: Path, taken: InputError) -> Iterator[None]:
         return b""
 
     if before := read():
-        print(f"Waiting to see whether the last run in {path.parent} lives.", file=sys.stderr)
+        log.info(f"Waiting to see whether the last run in {path.parent} lives.")
         for _ in range(_SILENT_BEATS):
             time.sleep(_BEAT)
             if read() not in (before, b""):
@@ -61,7 +60,7 @@ def _leased(path: Path, taken: InputError) -> Iterator[None]:
         for beat in itertools.count():
             with contextlib.suppress(Exception):  # The next beat may get through.
                 if not (read() or name).startswith(name):
-                    print(f"Another run has taken over {path.parent}.", file=sys.stderr, flush=True)
+                    log.info(f"Another run has taken over {path.parent}.")
                     return _die()
                 path.write_bytes(b"%s %d" % (name, beat))
             if done.wait(_BEAT):

@@ -2,16 +2,16 @@
 
 import contextlib
 import itertools
-import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from fsl_jax import hosts
 from fsl_jax.data.split import Split
+from fsl_jax.errors import log
 from fsl_jax.training import interrupts
-from fsl_jax.training.calls import Call, calls, compile_call, prefetched
 from fsl_jax.training.checkpoints import Saver, restore_or_start
 from fsl_jax.training.logs import open_log
+from fsl_jax.training.multistep import Call, calls, compile_call, prefetched
 from fsl_jax.training.progress import Progress
 from fsl_jax.training.recipe import Recipe
 from fsl_jax.training.state import TrainState
@@ -27,8 +27,8 @@ def fit(
     state = restore_or_start(workdir, recipe)
     step = first = int(state.step)
     with contextlib.ExitStack() as stack:
-        with hosts.together():
-            log = stack.enter_context(open_log(workdir, first))
+        with hosts.sync_errors():
+            metrics_log = stack.enter_context(open_log(workdir, first))
         if first == last:
             return state
 
@@ -45,7 +45,7 @@ def fit(
 
         def save() -> None:
             progress.drain()
-            log.flush()  # First, so that a resumed run finds every line up to its checkpoint.
+            metrics_log.flush()  # First, so that a resumed run finds every line up to its checkpoint.
             saver.save(state)
 
         for step, inputs in _until(stop, progress.timed(itertools.chain([opening], loader))):
@@ -56,18 +56,18 @@ def fit(
                 line = progress.wait()
                 if validate and validates:
                     line |= validate(state)
-                log.write(step, line)
+                metrics_log.write(step, line)
                 progress.show(line)
                 progress.restart()
             if _is_due(step, config.checkpoint_every, last):
                 save()
         if step > first and not _is_due(step, config.checkpoint_every, last):  # It was stopped.
             save()
-        with hosts.together():
+        with hosts.sync_errors():
             saver.wait()
         if stop.agreed() and hosts.is_lead():
             progress.bar.close()
-            print(f"Saved step {step}. The same command goes on from there.", file=sys.stderr)
+            log.info(f"Saved step {step}. The same command goes on from there.")
     return state
 
 

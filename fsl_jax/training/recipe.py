@@ -8,17 +8,17 @@ import optax
 from ml_collections import ConfigDict
 
 from fsl_jax import devices
+from fsl_jax.data.augment import Augment
 from fsl_jax.data.split import Split
 from fsl_jax.errors import InputError
+from fsl_jax.methods.checks import check_teacher
+from fsl_jax.methods.optimizers import OPTIMIZERS
+from fsl_jax.methods.schedules import LossWeights, learning_rate, loss_weights
+from fsl_jax.methods.teachers import EmaTeacher, FrozenTeacher, Teacher
+from fsl_jax.methods.views.cutmix import CutMix
+from fsl_jax.methods.views.sets import ViewSet, view_set
 from fsl_jax.models.model import Model, Preprocessing
 from fsl_jax.models.network import Architecture, Network
-from fsl_jax.objectives.teachers import EmaTeacher, FrozenTeacher, Teacher
-from fsl_jax.training.checks import check_teacher
-from fsl_jax.training.optimizers import OPTIMIZERS
-from fsl_jax.training.schedules import LossWeights, learning_rate, loss_weights
-from fsl_jax.views.augment import Augment
-from fsl_jax.views.cutmix import CutMix
-from fsl_jax.views.sets import ViewSet, view_set
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

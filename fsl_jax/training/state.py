@@ -11,8 +11,8 @@ import optax
 from jax import Array
 
 from fsl_jax import devices
+from fsl_jax.methods.bank import new_bank
 from fsl_jax.models.network import Variables
-from fsl_jax.objectives.bank import new_bank
 from fsl_jax.training.recipe import Recipe
 
 

@@ -9,9 +9,9 @@ from jax import Array
 
 from fsl_jax import devices
 from fsl_jax.data.loader import Batch
+from fsl_jax.methods.bank import update_bank
+from fsl_jax.methods.terms import TERMS, Context
 from fsl_jax.models.network import Outputs
-from fsl_jax.objectives.bank import update_bank
-from fsl_jax.objectives.terms import TERMS, Context
 from fsl_jax.training.recipe import Recipe
 from fsl_jax.training.state import TrainState, random_key
 
@@ -64,6 +64,6 @@ def make_step(recipe: Recipe) -> jax.stages.Wrapped:
             state = state.replace(teacher=teacher.follow(after_pass, state.variables))
         return state, metrics
 
-    split, whole = devices.split(), devices.replicated()
+    split, whole = devices.batch_sharding(), devices.replicated()
     batch = Batch(images=split, labels=split, rows=split, negatives=whole)
     return jax.jit(step, in_shardings=(whole, batch), out_shardings=whole, donate_argnums=0)

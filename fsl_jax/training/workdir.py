@@ -95,12 +95,12 @@ def check_workdir(workdir: Path, record: dict[str, Any], last_step: int) -> None
         if (reached := reached_step(workdir)) > last_step:
             raise InputError(
                 f"the run in {workdir} is at step {reached}, past this config's last step, "
-                f"{last_step}. Choose another --workdir."
+                f"{last_step}. Choose another `workdir`."
             )
     elif taken := [name for name in _OURS if (workdir / name).exists()]:
         raise InputError(
             f"{workdir} holds {taken[0]} but no config.json, so it is not a run to continue. "
-            "Choose another --workdir."
+            "Choose another `workdir`."
         )
 
 
@@ -136,5 +136,5 @@ def _refuse_changes(workdir: Path, before: dict[str, Any], now: dict[str, Any]) 
     ]
     if changes:
         raise InputError(
-            f"{workdir} holds another run: {'; '.join(changes)}. Choose another --workdir."
+            f"{workdir} holds another run: {'; '.join(changes)}. Choose another `workdir`."
         )

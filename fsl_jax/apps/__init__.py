@@ -1,0 +1,1 @@
+"""What the commands do, each as a public function that a notebook can call."""

@@ -1,0 +1,1 @@
+"""`reproduce`: the papers' tables, the runs behind them, and our figures beside theirs."""

@@ -1,0 +1,1 @@
+"""`train`: from a config to a trained, exported and scored model."""

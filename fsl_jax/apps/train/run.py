@@ -1,0 +1,148 @@
+"""A whole run: its stages are planned and checked first, then trained in turn."""
+
+import contextlib
+import copy
+import functools
+import itertools
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ml_collections import ConfigDict
+
+from fsl_jax import devices, files, hosts
+from fsl_jax.apps.train.pretrained import shaped_like
+from fsl_jax.apps.train.stage import Stage, episode_protocol
+from fsl_jax.data.datasets import open_data
+from fsl_jax.data.store import Store
+from fsl_jax.data.user_data import say_classes
+from fsl_jax.errors import InputError
+from fsl_jax.evaluation.results import Results
+from fsl_jax.methods.checks import check_config
+from fsl_jax.methods.terms import TEACHER_TERMS
+from fsl_jax.models.export import exported_step, load_model, saved_steps, weights_sha256
+from fsl_jax.models.model import Model
+from fsl_jax.training.locks import locked
+from fsl_jax.training.workdir import (
+    check_workdir,
+    claim,
+    describe_run,
+    reached_step,
+    shared_settings,
+)
+
+
+def train(
+    config: ConfigDict, workdir: files.PathLike, *, data_dir: files.PathLike | None = None
+) -> Results | None:
+    """Trains every stage in `workdir`, resuming if it can, then exports the model and scores it.
+
+    Ctrl-C and SIGTERM save first, and then raise `KeyboardInterrupt` and `SystemExit`.
+
+    Args:
+        config: from `load_config`.
+        workdir: the run's own folder, local or gs://. Several hosts must share it.
+        data_dir: where prepared data lives. Data that is not there yet is fetched.
+
+    Returns:
+        The test classes' results, as in `results.json`, or None if `eval.episodes` is 0.
+    """
+    devices.keep_compiled()
+    plan = hosts.lead_first(lambda: _plan(config, workdir, data_dir, fetch=True))
+    last, last_record = plan[-1]
+    hosts.check_agreement(shared_settings(last_record), last.workdir)
+    with contextlib.ExitStack() as stack:
+        hosts.on_lead(lambda: stack.enter_context(locked(last.workdir)))
+        hosts.on_lead(lambda: say_classes(last.store))
+        # From the first stage on, the folder is this run's.
+        hosts.on_lead(functools.partial(claim, last.workdir, last_record))
+        for number, (stage, record) in enumerate(plan, start=1):
+            if stage is not last:
+                hosts.on_lead(functools.partial(claim, stage.workdir, record))
+            results = stage.run(f"stage {number} of {len(plan)}" if len(plan) > 1 else "train")
+    return results
+
+
+class Status(NamedTuple):
+    """How far the last stage of a run is."""
+
+    step: int
+    trained: bool  # Its last step has been exported.
+    results: Results | None  # What `train` would return, if it has nothing left to do.
+
+
+def status(
+    config: ConfigDict, workdir: files.PathLike, *, data_dir: files.PathLike | None = None
+) -> Status:
+    """Refuses what `train` would refuse, but only reads."""
+    last, _ = _plan(config, workdir, data_dir, fetch=False)[-1]
+    step, exported = reached_step(last.workdir), exported_step(last.workdir)
+    trained = bool(exported) and exported == last.recipe.last_step
+    model = last.finished_model() if trained else None
+    return Status(step, trained, last.finished_results(model) if model else None)
+
+
+def _plan(
+    config: ConfigDict, workdir: files.PathLike, data_dir: files.PathLike | None, *, fetch: bool
+) -> list[tuple[Stage, dict[str, Any]]]:
+    """Each stage with its `config.json`. Refuses what it can, and leaves the workdir as it was."""
+    workdir = files.any_path(workdir)
+    check_config(config)
+    episode_protocol(config)
+    teacher = config.teacher.path and weights_sha256(config.teacher.path)
+    start = load_model(config.init) if config.init else None
+    config = shaped_like(config, start) if start else config
+    data = config.data
+    store = open_data(
+        data.name,
+        data_dir,
+        fetch=fetch,
+        size=data.image_size,
+        split_seed=data.split_seed,
+        class_depth=data.class_depth,
+    )
+    if (side := store.split("train").images.shape[1]) != data.image_size:
+        raise InputError(f"{store.name} has {side} px images, so config.data.image_size is fixed.")
+    stages = _stages(config, workdir, store, start)
+    last_step = stages[0].recipe.last_step  # Every stage has the same data and schedule.
+    stages[0].check_scoring()
+
+    configs = [*(stage.config for stage in stages[:-1]), config]
+    images = len(stages[0].base.images)
+    init = config.init and weights_sha256(config.init)
+    records = [describe_run(each, store, images, teacher, init) for each in configs]
+    plan = list(zip(stages, records, strict=True))
+    for stage, record in reversed(plan):
+        check_workdir(stage.workdir, record, last_step)
+    for earlier, later in itertools.pairwise(stage.workdir for stage in stages):
+        if reached_step(later) and exported_step(earlier) != last_step:
+            raise InputError(
+                f"{later} has learnt from the model in {earlier}, which is gone or would now "
+                "change. Choose another `workdir`."
+            )
+    for stage in stages:
+        folder = stage.workdir
+        # Weights whose description is damaged may have been trained too.
+        trained = (folder / "model" / "model.json").exists() and exported_step(folder) != 0
+        if trained and not saved_steps(folder) and not stage.finished_model():
+            raise InputError(
+                f"{folder} holds a trained model but no checkpoint to continue from. "
+                "Score it with `fsl-jax evaluate`, or choose another `workdir`."
+            )
+    return plan
+
+
+def _stages(config: ConfigDict, workdir: Path, store: Store, start: Model | None) -> list[Stage]:
+    """Generation N trains in `stages/N`, taught by the one before; the last trains at the top."""
+    if config.teacher.kind != "frozen":
+        return [Stage(config, workdir, store, start)]
+    stages, teacher, last = [], config.teacher.path, config.teacher.generations
+    for number in range(1 if teacher else 0, last + 1):
+        own = copy.deepcopy(config)
+        own.teacher.update(path=teacher, generations=1)
+        if number == 0:  # With no teacher to share it, the class loss has its whole weight.
+            own.teacher.update(kind="none", ramp=False)
+            own.loss.update({"class": 1.0} | dict.fromkeys(TEACHER_TERMS, 0.0))
+        folder = workdir if number == last else workdir / "stages" / str(number)
+        stages.append(Stage(own, folder, store, start))
+        teacher = str(folder)
+    return stages

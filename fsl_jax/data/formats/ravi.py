@@ -1,0 +1,83 @@
+"""Ravi and Larochelle's lists of miniImageNet's images, applied to their files or to ILSVRC's."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from fsl_jax.data.formats import SPLITS, blaming, split_named
+from fsl_jax.data.formats.pictures import Picture
+from fsl_jax.data.formats.tree import Tree, find
+from fsl_jax.errors import InputError
+
+_FILE = re.compile(r"\b(n\d{8})(_?\d+)\.\w+", re.IGNORECASE)  # Ravi's names, or ILSVRC's.
+_CLASS = re.compile(r"\bn\d{8}\b", re.IGNORECASE)
+ILSVRC_NAME = re.compile(r"(n\d{8})_(\d+)\.\w+")
+
+
+def find_lists(tree: Tree) -> dict[str, Path]:
+    """`train.csv`, `val.csv` and `test.csv`, or none of them."""
+    folders: dict[Path, dict[str, Path]] = {}
+    for path in find(tree, ".csv"):
+        if split := split_named(path.stem):
+            folders.setdefault(path.parent, {})[split] = path
+    lists = max(folders.values(), key=len, default={})
+    if lists and (absent := [split for split in SPLITS if split not in lists]):
+        raise InputError(f"{absent[0]}.csv is missing beside {min(lists.values())}. Put it there.")
+    return lists
+
+
+def select(lists: Mapping[str, Path], pictures: Iterable[Picture]) -> tuple[str, list[Picture]]:
+    """The form of the copy, and its listed pictures."""
+    by_name: dict[str, Picture] = {}
+    numbered: dict[str, dict[int, Picture]] = {}
+    for picture in pictures:
+        by_name[picture.name.lower().rpartition(".")[0]] = picture
+        if match := ILSVRC_NAME.fullmatch(picture.name):
+            numbered.setdefault(match[1], {})[int(match[2])] = picture
+    # The number in one of Ravi's names is a rank among the class's files, by their own numbers.
+    ranked = {label: [own[number] for number in sorted(own)] for label, own in numbered.items()}
+
+    chosen: dict[str, Picture] = {}
+    for split, path in lists.items():
+        for where, label, number in _rows(path):
+            files = ranked.get(label, [])
+            if label + number in by_name:
+                picture = by_name[label + number]
+            elif number.isdigit() and 1 <= int(number) <= len(files):
+                picture = files[int(number) - 1]
+            else:
+                has = f" ILSVRC's {label} has only {len(files):,} files there." if files else ""
+                raise InputError(
+                    f"{where} lists {label}{number}, which the source lacks.{has} "
+                    "Give all of Ravi's images, or all of ILSVRC-2012's training images."
+                )
+            if picture.path in chosen:
+                raise InputError(f"{where} lists {label}{number} a second time. Remove one.")
+            chosen[picture.path] = picture._replace(split=split, label=label)
+    from_ilsvrc = any(ILSVRC_NAME.fullmatch(picture.name) for picture in chosen.values())
+    return "built from ILSVRC" if from_ilsvrc else "Ravi's images", list(chosen.values())
+
+
+def _rows(path: Path) -> Iterator[tuple[str, str, str]]:
+    """Each row's place, class and number.
+
+    A file's name holds its class, so no separator, quoting, header or order of columns matters.
+    """
+    with blaming(path, "list"):
+        # The names are ASCII, so dropping zero bytes is all that UTF-16 takes.
+        lines = path.read_bytes().replace(b"\0", b"").decode("ascii", "replace").splitlines()
+    started = False
+    for count, line in enumerate(lines, start=1):
+        where = f"{path}, line {count},"
+        names = {(label.lower(), number) for label, number in _FILE.findall(line)}
+        labels = {label.lower() for label in _CLASS.findall(line)}
+        if len(names) == 1 and labels <= {label for label, _ in names}:
+            started = True
+            yield where, *names.pop()
+        elif names or labels or (started and re.search(r"\.jpe?g", line, re.IGNORECASE)):
+            raise InputError(
+                f"{where} should hold one file and its class, as in n0153282900000005.jpg,"
+                "n01532829. Mend it, or download the list again."
+            )
+    if not started:
+        raise InputError(f"{path} lists none of miniImageNet's images. Download it again.")

@@ -1,0 +1,1 @@
+"""What is learnt and how: loss terms, teachers, views and optimisers, joined in a `Method`."""

@@ -1,1 +1,0 @@
-"""The papers' equations, the memory bank, and teachers."""
