@@ -18,7 +18,6 @@ from ml_collections import ConfigDict
 import fsl_jax
 from benchmarks.ours import recipe_for
 from fsl_jax.data.benchmarks import SIZES
-from fsl_jax.data.loader import batches
 from fsl_jax.data.split import Split
 from fsl_jax.models import conv
 from fsl_jax.training.state import abstract_state
@@ -52,11 +51,9 @@ def training_flops(config: ConfigDict) -> int:
     blank = np.broadcast_to(np.uint8(0), (counts.sum(), side, side, 3))
     split = Split("train", blank, tuple(map(str, range(classes))), counts)
     recipe = recipe_for(config, split)
-    negatives = config.invariance.negatives if recipe.bank_rows else 0
-    (batch,) = batches(split, batch_size=config.batch_size, negatives=negatives, steps=1, seed=0)
     with mock.patch.object(conv, "conv", conv._xla_conv):
-        step = jax.make_jaxpr(make_step(recipe))(abstract_state(recipe), batch)
-    return count(step.jaxpr) * recipe.last_step
+        step = jax.make_jaxpr(make_step(recipe))(abstract_state(recipe), recipe.loader(0))
+    return count(step.jaxpr) * recipe.steps
 
 
 def main() -> None:

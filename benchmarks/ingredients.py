@@ -20,12 +20,12 @@ import numpy as np
 import fsl_jax
 from benchmarks.small_methods import row
 from fsl_jax import devices
-from fsl_jax.apps.train.stage import episode_protocol
+from fsl_jax.apps.train.scores import episode_protocol
 from fsl_jax.cli.overrides import take_overrides
 from fsl_jax.data.datasets import open_data
 from fsl_jax.evaluation.scoring import episode_accuracies
 from fsl_jax.models.model import Model, Preprocessing
-from fsl_jax.training.loop import fit
+from fsl_jax.training.loop import run_steps
 from fsl_jax.training.recipe import make_recipe
 
 _SIDE = 16
@@ -69,7 +69,7 @@ def accuracies(changes: dict[str, Any], root: Path) -> np.ndarray:
     base = store.split("train")
     pixels = _ScaledDown(config.data.image_size, config.data.mean, config.data.std)
     recipe = dataclasses.replace(make_recipe(config, base), preprocessing=pixels)
-    state = fit(recipe, base, workdir, None, workdir.name)
+    state = run_steps(recipe, workdir, title=workdir.name)
     model = Model(recipe.network, state.variables, pixels, base.classes, origin={})
     scores = episode_accuracies(model, store.split("val").first(300), episode_protocol(config))
     return np.stack(list(scores.values()))

@@ -1,6 +1,7 @@
 """Our side of each benchmark, through the code that `train` and `evaluate` run."""
 
 import contextlib
+import copy
 import io
 from pathlib import Path
 
@@ -13,7 +14,9 @@ from benchmarks.data import base_split, noise_split
 from benchmarks.harness import Figures, Job
 from fsl_jax.data.split import Split
 from fsl_jax.models.model import Model
-from fsl_jax.training.multistep import calls, make_call, prefetched, steps_per_call
+from fsl_jax.models.origin import default_origin
+from fsl_jax.training.feeding import calls, steps_per_call
+from fsl_jax.training.multistep import make_call
 from fsl_jax.training.progress import Progress
 from fsl_jax.training.recipe import Recipe, make_recipe
 from fsl_jax.training.state import initial_state
@@ -42,10 +45,12 @@ def evaluation(path: Path, episodes: int) -> Job:
 
 def recipe_for(config: ConfigDict, split: Split) -> Recipe:
     """A frozen teacher is left untrained, which costs a step the same."""
-    recipe = make_recipe(config, split)
     if config.teacher.kind != "frozen":
-        return recipe
-    origin = {"views": config.views, "generation": 0}
+        return make_recipe(config, split)
+    stand_in = copy.deepcopy(config)
+    stand_in.teacher.kind = "ema"  # It has the same network, and needs no model to learn from.
+    recipe = make_recipe(stand_in, split)
+    origin = default_origin("", recipe.method.augment) | {"views": config.views}
     variables = initial_state(recipe).variables
     teacher = Model(recipe.network, variables, recipe.preprocessing, split.classes, origin)
     return make_recipe(config, split, teacher)
@@ -57,12 +62,12 @@ def _training(config: ConfigDict, split: Split, steps: int | None) -> Job:
     state, call = initial_state(recipe), make_call(recipe)
     images = recipe.images_per_step
     with contextlib.redirect_stderr(io.StringIO()):  # The bar is not shown.
-        progress = Progress("", 0, recipe.last_step, images)
-    loader = prefetched(calls(recipe, split, 0, (steps,)))
+        progress = Progress("", 0, recipe.steps, images)
+    loader = calls(recipe, 0, (steps,))
 
     def warm_up() -> None:
         nonlocal state
-        _, inputs = next(calls(recipe, split, 0, ()))
+        _, inputs = next(calls(recipe, 0, ()))
         one = jax.device_put(np.int32(1), inputs.count.sharding)
         state, _ = jax.block_until_ready(call(state, inputs._replace(count=one)))
 

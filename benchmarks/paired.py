@@ -8,7 +8,7 @@ from pathlib import Path
 
 import fsl_jax
 from fsl_jax import files
-from fsl_jax.apps.train.stage import episode_protocol
+from fsl_jax.apps.train.scores import episode_protocol
 from fsl_jax.data.datasets import open_data
 from fsl_jax.evaluation.scoring import episode_accuracies, mean_and_interval
 

@@ -25,8 +25,10 @@ import fsl_jax
 from benchmarks.data import noise_counts
 from benchmarks.speed import Target, report_targets
 from fsl_jax.data.benchmarks import BENCHMARKS
-from fsl_jax.data.loader import batches, stream
+from fsl_jax.data.loader import Loader
+from fsl_jax.data.samplers import ShuffledBatches
 from fsl_jax.data.split import Split
+from fsl_jax.training.feeding import load_batches
 
 _TIERED = BENCHMARKS["tiered_imagenet"]
 # A narrow network, so that the memory is the data's. Its bank has a row for every image.
@@ -97,9 +99,9 @@ def loader_rate(scratch: Path, spec: str, steps: int = 6000) -> float:
         np.save(path := Path(folder, "a.npy"), np.ones((counts.sum(), 32, 32, 3), np.uint8))
         split = Split("train", np.load(path, mmap_mode="r"), tuple(map(str, counts)), counts)
         negatives = config.invariance.negatives if config.loss.invariance else 0
-        dataset = batches(split, batch_size=64, negatives=negatives, steps=steps, seed=0)
+        dataset = load_batches(Loader(split, ShuffledBatches(64), 0, negatives), range(steps), 0)
         start = time.perf_counter()
-        return sum(len(b.images) for b in stream(dataset, 0)) / (time.perf_counter() - start)
+        return sum(len(b.images) for b in dataset) / (time.perf_counter() - start)
 
 
 def main() -> int:

@@ -1,4 +1,4 @@
-"""The settings that RFS introduced and the other methods keep. docs/configs.md explains each."""
+"""What the shipped configs share: the data's settings, and the options. keys.py has the keys."""
 
 import copy
 import functools
@@ -9,26 +9,22 @@ from typing import Any, NamedTuple
 from ml_collections import ConfigDict
 from ml_collections.config_dict import FieldReference, placeholder
 
+from fsl_jax.data.benchmarks import BENCHMARKS, META_DATASET_SIZE, USER_DATA_SIZE
 from fsl_jax.errors import choose, no_such_data
+from fsl_jax.keys import KEYS
+from fsl_jax.models.backbones import BACKBONES
 
-_CIFAR = (0.5071, 0.4867, 0.4408), (0.2675, 0.2565, 0.2761)
+_CIFAR = KEYS["data.mean"].default, KEYS["data.std"].default
 _IMAGENET = (0.47214, 0.45331, 0.40996), (0.27718, 0.26775, 0.28449)
-# The mean, the standard deviation, and the images' side.
-_DATA = {
-    "cifar_fs": (*_CIFAR, 32),
-    "fc100": (*_CIFAR, 32),
-    "cifar100": (*_CIFAR, 32),
-    "mini_imagenet": (*_IMAGENET, 84),
-    "tiered_imagenet": (*_IMAGENET, 84),
-    "meta_dataset": ((0.5,) * 3, (0.5,) * 3, 128),
-    "glyphs": ((0.5,) * 3, (0.25,) * 3, 16),
-}
-_OWN = (*_IMAGENET, 84)  # A folder, or tfds:NAME.
-_WIDTHS = {
-    "resnet12": (64, 160, 320, 640),
-    "resnet18": (64, 128, 256, 512),
-    "resnet50": (256, 512, 1024, 2048),
-    "wrn28": (16, 160, 320, 640),
+# The pixels' mean and standard deviation. A user's own data gets ImageNet's.
+_STATISTICS = {
+    "cifar_fs": _CIFAR,
+    "fc100": _CIFAR,
+    "cifar100": _CIFAR,
+    "mini_imagenet": _IMAGENET,
+    "tiered_imagenet": _IMAGENET,
+    "meta_dataset": ((0.5,) * 3, (0.5,) * 3),
+    "glyphs": ((0.5,) * 3, (0.25,) * 3),
 }
 
 Schedule = tuple[int, tuple[int, ...]]  # Epochs, and those after which the rate falls.
@@ -43,15 +39,15 @@ def data_name(argument: str) -> str:
     words = argument.split(",")
     for count in range(len(words), 0, -1):
         name = ",".join(words[:count])
-        if name in _DATA or (name and os.path.exists(os.path.expanduser(name))):  # noqa: PTH110, PTH111
+        if name in _STATISTICS or (name and os.path.exists(os.path.expanduser(name))):  # noqa: PTH110, PTH111
             return name
     if words[0].startswith("tfds:"):
         return words[0]
-    raise no_such_data(words[0], _DATA)
+    raise no_such_data(words[0], _STATISTICS)
 
 
 def is_benchmark(data: str) -> bool:
-    return data in _DATA
+    return data in _STATISTICS
 
 
 class _Rule(NamedTuple):
@@ -75,15 +71,21 @@ def _padding(size: int) -> int:
 
 
 def _widths(backbone: str) -> tuple[int, ...]:
-    return _WIDTHS.get(backbone, _WIDTHS["resnet12"])  # An unknown name is refused later.
+    return tuple(getattr(BACKBONES[backbone], "widths", ()))
+
+
+def _image_size(data: str) -> int:
+    if data in BENCHMARKS:
+        return BENCHMARKS[data].size
+    return META_DATASET_SIZE if data == "meta_dataset" else USER_DATA_SIZE
 
 
 def _scaled(factor: float, widths: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(int(factor * width) for width in widths)
+    return tuple(max(int(factor * width), 1) for width in widths)
 
 
 def scale_widths(c: ConfigDict, factor: float) -> None:
-    """They still follow the backbone, if they did."""
+    """Scales the widths. If they followed the backbone, they still do."""
     before = copy.copy(c.model.get_ref("widths"))
     c.model.widths = _following(before, functools.partial(_scaled, factor), tuple)
 
@@ -91,92 +93,19 @@ def scale_widths(c: ConfigDict, factor: float) -> None:
 def base(argument: str, schedule: Schedule) -> ConfigDict:
     """Plain classification of `argument`'s data, by `schedule` unless that data has its own."""
     data = data_name(argument)
-    mean, std, size = _DATA.get(data, _OWN)
-    epochs, decay_epochs = _SCHEDULES.get(data, schedule)
     c = ConfigDict()
-    c.seed = 0
-    c.epochs = epochs
-    c.batch_size = 64
-    c.max_steps = placeholder(int)
-    c.checkpoint_every = 1000
-    c.log_every = 50
-    c.steps_per_call = placeholder(int)
-    c.dtype = "auto"
-    c.remat = placeholder(bool)
-    c.init = placeholder(str)
-
-    c.data = {
-        "name": data,
-        "image_size": size,
-        "split_seed": 0,
-        "class_depth": placeholder(int),
-        "resized_crop": False,
-        "workers": placeholder(int),
-        "images_per_class": placeholder(int),
-        "train_on_val": False,
-        "mean": mean,
-        "std": std,
-    }
-    padding = 4 if data == "glyphs" else _following(c.data.get_ref("image_size"), _padding, int)
-    c.augment = {"padding": padding, "jitter": 0.4, "flip": True}
-    c.views = "standard"
-    c.sampling = {"copies": placeholder(int), "transformed_share": 0.5}
-    c.cutmix = {"share": 0.0, "alpha": 0.2}
-    backbone = FieldReference("resnet12")
-    c.model = {
-        "backbone": backbone,
-        "widths": _following(backbone, _widths, tuple),
-        "drop_rate": 0.1,
-        "dropblock_ramp_steps": 40_000,
-        "head_layers": 2,
-        "cosine_scale": placeholder(float),
-        "joint_labels": False,
-    }
-    c.loss = {
-        "class": 1.0,
-        "equivariance": 0.0,
-        "invariance": 0.0,
-        "kl_class": 0.0,
-        "kl_transform": 0.0,
-        "mse_invariant": 0.0,
-        "mse_features": 0.0,
-    }
-    c.invariance = {"dimensions": 64, "temperature": 1.0, "negatives": 6400, "momentum": 0.99}
-    c.teacher = {
-        "kind": "none",
-        "temperature": 4.0,
-        "ramp": False,
-        "path": placeholder(str),
-        "generations": 1,
-        "decay": 0.99,
-        "scored": True,
-    }
-    c.optimizer = {
-        "name": "sgd",
-        "learning_rate": 0.05,
-        "momentum": 0.9,
-        "nesterov": False,
-        "weight_decay": 5e-4,
-        "adamw_factor": 0.15,
-        "schedule": "steps",
-        "warmup_share": 0.0,
-        "decay_share": 0.7,
-        "decay_epochs": decay_epochs,
-        "decay_factor": 0.1,
-        "cosine_floor": 1e-3,
-    }
-    c.eval = {
-        "episodes": 600,
-        "ways": 5,
-        "shots": (1, 5),
-        "queries": 15,
-        "seed": 0,
-        "support_copies": 5,
-        "support_jitter": False,
-        "every": 5,
-        "val_images_per_class": 100,
-        "untrained": False,
-    }
+    for name, key in KEYS.items():
+        group, _, leaf = name.rpartition(".")
+        if group and group not in c:
+            c[group] = ConfigDict()
+        optional = isinstance(key.default, type)
+        (c[group] if group else c)[leaf] = placeholder(key.default) if optional else key.default
+    c.epochs, c.optimizer.decay_epochs = _SCHEDULES.get(data, schedule)
+    c.data.mean, c.data.std = _STATISTICS.get(data, _IMAGENET)
+    c.data.update(name=data, image_size=_image_size(data))
+    if data != "glyphs":
+        c.augment.padding = _following(c.data.get_ref("image_size"), _padding, int)
+    _set_backbone(c, c.model.backbone, c.model.drop_rate)
     c.lock()  # From here on, a misspelt key is an error.
     if data == "meta_dataset":
         resnet18(c)

@@ -10,60 +10,51 @@ from typing import TYPE_CHECKING, Any
 
 from fsl_jax.errors import InputError
 
-if TYPE_CHECKING:
-    from fsl_jax.apps.classify.commands import classify, embed
-    from fsl_jax.apps.classify.estimator import FewShotClassifier
-    from fsl_jax.apps.report.report import report
-    from fsl_jax.apps.reproduce.reproduction import reproduce
-    from fsl_jax.apps.train.run import train
-    from fsl_jax.config import load_config
-    from fsl_jax.data.datasets import prepare
-    from fsl_jax.evaluation.evaluate import evaluate
-    from fsl_jax.hosts import join_hosts
-    from fsl_jax.methods.views.preview import make_copies
-    from fsl_jax.models.convert import convert
-    from fsl_jax.models.export import load_model
-    from fsl_jax.training.logs import read_metrics
-
 __version__ = "0.2.0"
-__all__ = [
-    "FewShotClassifier",
-    "InputError",
-    "classify",
-    "convert",
-    "embed",
-    "evaluate",
-    "join_hosts",
-    "load_config",
-    "load_model",
-    "make_copies",
-    "prepare",
-    "read_metrics",
-    "report",
-    "reproduce",
-    "train",
-]
 
-# Imported on first use: JAX takes seconds to load, and `--help` should not.
-_HOMES = {
+# Each function is imported on first use, because JAX takes seconds to load and `--help` should not.
+_MODULES = {
     "FewShotClassifier": "apps.classify.estimator",
     "classify": "apps.classify.commands",
-    "convert": "models.convert",
+    "convert": "apps.convert",
     "embed": "apps.classify.commands",
     "evaluate": "evaluation.evaluate",
+    "fit": "training.fit",
     "join_hosts": "hosts",
     "load_config": "config",
-    "load_model": "models.export",
+    "load_model": "training.saved",
+    "load_plugin": "plugins",
     "make_copies": "methods.views.preview",
     "prepare": "data.datasets",
     "read_metrics": "training.logs",
     "report": "apps.report.report",
     "reproduce": "apps.reproduce.reproduction",
+    "score": "evaluation.scoring",
     "train": "apps.train.run",
 }
+__all__ = ["InputError", *_MODULES]
+
+if TYPE_CHECKING:
+    from fsl_jax.apps.classify.commands import classify as classify
+    from fsl_jax.apps.classify.commands import embed as embed
+    from fsl_jax.apps.classify.estimator import FewShotClassifier as FewShotClassifier
+    from fsl_jax.apps.convert import convert as convert
+    from fsl_jax.apps.report.report import report as report
+    from fsl_jax.apps.reproduce.reproduction import reproduce as reproduce
+    from fsl_jax.apps.train.run import train as train
+    from fsl_jax.config import load_config as load_config
+    from fsl_jax.data.datasets import prepare as prepare
+    from fsl_jax.evaluation.evaluate import evaluate as evaluate
+    from fsl_jax.evaluation.scoring import score as score
+    from fsl_jax.hosts import join_hosts as join_hosts
+    from fsl_jax.methods.views.preview import make_copies as make_copies
+    from fsl_jax.plugins import load_plugin as load_plugin
+    from fsl_jax.training.fit import fit as fit
+    from fsl_jax.training.logs import read_metrics as read_metrics
+    from fsl_jax.training.saved import load_model as load_model
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -9,7 +9,7 @@ from jax.experimental.compilation_cache import compilation_cache
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from fsl_jax import files
-from fsl_jax.errors import choose
+from fsl_jax.errors import InputError, choose
 
 _CACHE_BYTES = 2**31
 
@@ -34,6 +34,14 @@ def replicated(*, local: bool = False) -> NamedSharding:
 def put(tree: Any, sharding: NamedSharding) -> Any:
     """Places arrays of which each host has its own part. Unlike `device_put`, it waits for none."""
     return jax.tree.map(lambda x: jax.make_array_from_process_local_data(sharding, x), tree)
+
+
+def check_batch_size(size: int) -> None:
+    if size % (count := jax.device_count()):
+        raise InputError(
+            f"the batch size is {size}, which the {count} devices do not divide. "
+            f"Choose a multiple of {count}."
+        )
 
 
 def memory() -> int | None:

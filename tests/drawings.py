@@ -6,9 +6,12 @@ import zlib
 import numpy as np
 from PIL import Image, ImageDraw
 
+from fsl_jax.data.augment import Augment
+from fsl_jax.models.backbones.resnet12 import ResNet12
+from fsl_jax.models.heads import HeadSpec
 from fsl_jax.models.model import Model, Preprocessing
-from fsl_jax.models.network import Architecture, Network
-from fsl_jax.models.pytorch_weights import imported_origin
+from fsl_jax.models.network import Network
+from fsl_jax.models.origin import default_origin
 
 SHAPES = "bars", "cross", "ring"
 SIDE = 16
@@ -57,9 +60,8 @@ class PixelModel(Model):
 
 
 def pixel_model(classes=("other",), **fields):
-    network = Network(Architecture("resnet12", (SIDE**2,) * 4, 0.0, 1, 0, len(classes), 0, 0))
-    origin = imported_origin("", "elsewhere", "standard", 0)
-    del origin["imported"]
+    network = Network(ResNet12(widths=(SIDE**2,) * 4), {"classifier": HeadSpec(len(classes))})
+    origin = default_origin("elsewhere", Augment(padding=0, jitter=0.0, flip=True))
     origin["support"]["copies"] = 0
     preprocessing = Preprocessing(SIDE, (0,) * 3, (1,) * 3)
     return PixelModel(network, {}, preprocessing, classes, origin, **fields)

@@ -16,8 +16,13 @@ from sklearn.linear_model import LogisticRegression
 from threadpoolctl import ThreadpoolController
 
 from fsl_jax.data.class_splits import CIFAR_FS, FC100
+from fsl_jax.data.loader import Loader
+from fsl_jax.data.samplers import ShuffledBatches
 from fsl_jax.data.split import Split
+from fsl_jax.methods.method import Context
+from fsl_jax.methods.views.sets import VIEW_SETS
 from fsl_jax.models.model import Model
+from fsl_jax.models.origin import default_origin
 from fsl_jax.training.state import initial_state
 
 SHARED = Path(__file__).parents[2] / "shared"
@@ -91,9 +96,19 @@ def noise_split(counts, size=16):
     return Split("train", images, tuple(f"class {i}" for i in range(len(counts))), np.array(counts))
 
 
+def batches(split, *, batch_size, negatives, steps, seed):
+    loader = Loader(split, ShuffledBatches(batch_size), seed, negatives)
+    return [loader(step) for step in range(steps)]
+
+
+def context_of(outputs, batch, views, transforms=None, mix=None):
+    return Context(outputs, {}, batch, VIEW_SETS[views], transforms, mix, key=None, step=0)
+
+
 def untrained_model(recipe, split, state=None):
     variables = (state or jax.tree.map(np.array, initial_state(recipe))).variables
-    origin = {"views": recipe.config.views, "generation": recipe.generation}
+    views = next(name for name, each in VIEW_SETS.items() if each is recipe.method.views)
+    origin = default_origin("", recipe.method.augment) | {"views": views}
     return Model(recipe.network, variables, recipe.preprocessing, split.classes, origin)
 
 

@@ -16,7 +16,7 @@ from fsl_jax.training.locks import locked
         ("--config.learning_rate=1", "optimizer.learning_rate"),
         (
             "--config=maml:cifar_fs",
-            "unknown config 'maml'. Choose from: cifar100_supervised, demo, ier,",
+            "unknown config 'maml'. Choose from: cifar100_supervised, demo, fast,",
         ),
         ("--config=absent.py", "absent.py does not exist"),
         ("--config=ier:cifarfs", "Did you mean 'cifar_fs'?"),
@@ -36,7 +36,7 @@ from fsl_jax.training.locks import locked
         ("--config.eval.shots=1,10", "10 shots and 15 queries need 25 images"),
         ("--config.eval.ways=17", "the val split has 16"),
         ("--config.eval.episodes=0 --config.eval.support_copies=-1", "support_copies must be"),
-        ("--config.data.name=glyphs", "--config=ier:glyphs"),
+        ("--config.data.name=glyphs", "as in ier:glyphs"),
         ("--config.optimizer.schedule=cubic", "unknown schedule 'cubic'"),
         ("--config.loss.kl_class=1", "needs a teacher"),
         ("--config.teacher.path=somewhere", "is for a frozen teacher"),
@@ -59,6 +59,10 @@ from fsl_jax.training.locks import locked
         ("--coordinator=127.0.0.1:1 --processes=2 --process=2", "from 0 to 1, not 2"),
         ("--config.data.image_size=64", "has 32 px images"),
         ("--config.init=absent", "no model in absent"),
+        ("--config.sampler=episodes", "Choose a multiple of 5 above 25"),
+        ("--config.sampler=episodes --config.batch_size=105", "5 classes of 21 images"),
+        ("--config.model.backbone=convnext", "load that file as a --plugin"),
+        ("--plugin=absent.py", "absent.py does not exist"),
         ("--epochs=3", "unrecognized arguments: --epochs=3"),
     ],
 )

@@ -16,8 +16,8 @@ import fsl_jax
 from fsl_jax import files, outputs
 from fsl_jax.cli.main import main
 from fsl_jax.errors import StorageError
-from fsl_jax.models.export import exported_step, saved_steps
 from fsl_jax.training import locks
+from fsl_jax.training.saved import exported_step, saved_steps
 
 pytestmark = pytest.mark.usefixtures("quick_compiler", "accelerator_conv")
 

@@ -13,7 +13,7 @@ SPLIT = noise_split([128] * 5, size=32)  # Ten steps an epoch.
 
 def test_a_name_and_its_file_are_the_same():
     file = Path(__file__).parents[1] / "configs" / "ier.py"
-    assert load_config(f"{file}:fc100,small") == load_config("ier:fc100,small")
+    assert load_config(f"{file}:fc100,small", {"file": None}) == load_config("ier:fc100,small")
 
 
 def test_a_users_file_can_build_on_a_shipped_one(tmp_path):
@@ -24,7 +24,7 @@ def test_a_users_file_can_build_on_a_shipped_one(tmp_path):
         "    c.views = 'm8'\n"
         "    return c\n"
     )
-    expected = load_config("ier:fc100", {"views": "m8"})
+    expected = load_config("ier:fc100", {"views": "m8", "file": tmp_path / "mine.py"})
     assert load_config(f"{tmp_path}/mine.py:fc100") == expected
 
 
@@ -95,21 +95,25 @@ def test_schedules_are_the_papers(spec, epochs_at_each_rate):
     recipe = make_recipe(load_config(spec), SPLIT)
     rates = 0.05 * 0.1 ** np.arange(len(epochs_at_each_rate))
     expected = np.repeat(rates, 10 * np.array(epochs_at_each_rate))
-    np.testing.assert_allclose(recipe.schedule(np.arange(recipe.last_step)), expected, rtol=1e-5)
+    np.testing.assert_allclose(
+        recipe.method.learning_rate(np.arange(recipe.steps)), expected, rtol=1e-5
+    )
 
 
 def test_osd_follows_a_cosine_from_its_rate_to_a_thousandth():
     recipe = make_recipe(load_config("osd"), SPLIT)
-    steps = np.arange(recipe.last_step + 1)
+    steps = np.arange(recipe.steps + 1)
     expected = 5e-5 + (0.05 - 5e-5) * np.cos(np.pi / 2 * steps / 2000) ** 2
-    np.testing.assert_allclose(recipe.schedule(steps), expected, rtol=1e-3)
+    np.testing.assert_allclose(recipe.method.learning_rate(steps), expected, rtol=1e-3)
 
 
 @pytest.mark.parametrize(("option", "epochs"), [("", [60, 60, 40, 40]), (",small", [3, 3, 2, 2])])
 def test_the_supervised_schedule(option, epochs):
     recipe = make_recipe(load_config(f"cifar100_supervised:cifar100{option}"), SPLIT)
     expected = np.repeat(0.1 / 5 ** np.arange(4), 5 * np.array(epochs))
-    np.testing.assert_allclose(recipe.schedule(np.arange(recipe.last_step)), expected, rtol=1e-5)
+    np.testing.assert_allclose(
+        recipe.method.learning_rate(np.arange(recipe.steps)), expected, rtol=1e-5
+    )
 
 
 def test_options_apply_in_any_order():
@@ -121,8 +125,8 @@ def test_options_apply_in_any_order():
 
 def test_max_steps_ends_early_on_the_same_schedule():
     recipe = make_recipe(load_config("ier:cifar_fs,small", {"max_steps": 20}), SPLIT)
-    assert recipe.last_step == 20
-    assert recipe.schedule(19) == pytest.approx(0.05)
+    assert recipe.steps == 20
+    assert recipe.method.learning_rate(19) == pytest.approx(0.05)
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,13 @@
 import jax
 import numpy as np
 import pytest
+from helpers import context_of
 from scipy import stats
 from scipy.special import log_softmax
 
-from fsl_jax import load_config
 from fsl_jax.data.loader import Batch
-from fsl_jax.methods.terms import TERMS, Context
+from fsl_jax.methods.terms import ClassTerm, InvarianceTerm
 from fsl_jax.methods.views.cutmix import CutMix, Mix
-from fsl_jax.methods.views.sets import VIEW_SETS
 
 
 def mix_many(cutmix, count, images=5, copies=1, shape=(12, 16)):
@@ -54,22 +53,20 @@ def test_copies_are_mixed_with_like_copies_at_the_share_and_the_reference_is_spa
 @pytest.fixture
 def context():
     rng = np.random.default_rng(0)
-    outputs = {name: rng.standard_normal((3, 4, 6)) for name in ("class_logits", "invariant")}
+    outputs = {name: rng.standard_normal((3, 4, 6)) for name in ("classifier", "invariance_head")}
     batch = Batch(None, np.array([5, 0, 2]), np.arange(3), np.arange(3, 9))
     mix = Mix(np.array([1, 2, 0]), np.array([0, 0.25, 0, 1]))
-    return Context(outputs, {}, batch, VIEW_SETS["m4"], None, mix, rng.standard_normal((9, 6)))
+    return context_of(outputs, batch, "m4", mix=mix)
 
 
 def test_the_class_loss_is_the_cross_entropy_with_the_mixed_label(context):
     own, partner = np.eye(6)[[5, 0, 2], None], np.eye(6)[[0, 2, 5], None]
     labels = own + context.mix.pasted[:, None] * (partner - own)
-    expected = -(labels * log_softmax(context.outputs["class_logits"], axis=-1)).sum(-1)
-    np.testing.assert_allclose(TERMS["class"](context, None), expected, rtol=1e-5)
+    expected = -(labels * log_softmax(context.outputs["classifier"], axis=-1)).sum(-1)
+    np.testing.assert_allclose(ClassTerm()(context, None)[0], expected, rtol=1e-5)
 
 
 def test_the_invariance_loss_is_the_mean_over_unmixed_copies(context):
-    config = load_config("ier")
-    unmixed = TERMS["invariance"](context._replace(mix=None), config)[:, ::2]
-    assert TERMS["invariance"](context, config).mean() == pytest.approx(
-        np.mean(unmixed).item(), rel=1e-5
-    )
+    term, bank = InvarianceTerm(), jax.random.normal(jax.random.key(0), (9, 6))
+    unmixed = term(context._replace(mix=None), bank)[0][:, ::2]
+    assert term(context, bank)[0].mean() == pytest.approx(np.mean(unmixed).item(), rel=1e-5)

@@ -3,12 +3,11 @@
 import jax
 import numpy as np
 import pytest
-from helpers import noise_split, on_eight_devices, read_metrics
+from helpers import batches, noise_split, on_eight_devices, read_metrics
 
 import fsl_jax
 from benchmarks.flops import training_flops
 from fsl_jax.data.benchmarks import SIZES
-from fsl_jax.data.loader import batches
 from fsl_jax.methods.checks import check_config
 from fsl_jax.training.recipe import make_recipe
 from fsl_jax.training.state import abstract_state, initial_state
@@ -54,7 +53,9 @@ def test_invariance_trains_on_sampled_copies(copies):
     assert recipe.images_per_step == 8 * copies
     assert after.params["equivariance_head"]["output"]["bias"].shape == (8,)
     assert 0 < metrics["invariance"] < np.inf
-    assert set(np.flatnonzero((after.bank != before.bank).any(axis=1))) == set(batch.rows)
+    assert set(
+        np.flatnonzero((after.terms["invariance"] != before.terms["invariance"]).any(axis=1))
+    ) == set(batch.rows)
     # It starts at 0, so decay cannot have moved it.
     assert np.any(after.params["invariance_head"]["norm_1"]["bias"])
 

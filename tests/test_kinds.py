@@ -5,11 +5,10 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from helpers import noise_split, untrained_model
+from helpers import batches, noise_split, untrained_model
 
 from fsl_jax.apps.reproduce.papers import TABLES
 from fsl_jax.apps.reproduce.runs import Job, Run
-from fsl_jax.data.loader import batches
 from fsl_jax.training.recipe import make_recipe
 from fsl_jax.training.state import initial_state
 from fsl_jax.training.step import make_step

@@ -8,9 +8,10 @@ from flax.traverse_util import flatten_dict
 from scipy import ndimage
 
 from fsl_jax.models import layers
+from fsl_jax.models.backbones.resnet12 import ResNet12
 from fsl_jax.models.dropout import coin_flips, drop_block, dropout
 from fsl_jax.models.layers import BatchNorm, max_pool
-from fsl_jax.models.network import Architecture, Network
+from fsl_jax.models.network import Network
 
 KEY = jax.random.key(0)
 
@@ -94,7 +95,7 @@ def test_drop_block_zeroes_whole_blocks_at_the_expected_rate(side, block):
 
 @pytest.fixture(scope="module")
 def backbone():
-    network = Network(Architecture("resnet12", (4, 4, 4, 256), 0.2, 100, 0, 2, 0, 0))
+    network = Network(ResNet12((4, 4, 4, 256), 0.2, dropblock_ramp_steps=100), heads={})
     x = np.random.default_rng(0).standard_normal((32, 32, 32, 3), np.float32)
     return network, x, jax.jit(lambda: network.init(KEY, x))()
 

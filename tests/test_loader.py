@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
-from helpers import noise_split
+from helpers import batches, noise_split
 
-from fsl_jax.data.loader import batches
+from fsl_jax import InputError
+from fsl_jax.data.samplers import Episodes
 
 SPLIT = noise_split([10, 20, 13], size=2)
 
@@ -39,3 +40,20 @@ def test_negatives_are_distinct_and_never_the_batch(asked, given):
 def test_negatives_are_uniform():
     drawn = np.concatenate([batch.negatives for batch in make(negatives=10, steps=2000)])
     np.testing.assert_allclose(np.bincount(drawn), len(drawn) / 43, rtol=0.2)
+
+
+def test_an_episode_has_distinct_classes_and_images_and_draws_all_of_them_in_time():
+    sampler = Episodes(ways=2, shots=1, queries=3)
+    drawn = np.array([sampler(SPLIT, 0, step) for step in range(200)])
+    labels = SPLIT.labels[drawn].reshape(200, 2, 4)
+    assert (labels == labels[..., :1]).all()
+    assert (labels[:, 0] != labels[:, 1]).all()
+    assert all(len(set(rows)) == 8 for rows in drawn)
+    assert set(drawn.ravel()) == set(range(43))
+    assert sampler(SPLIT, 0, 7).tolist() == drawn[7].tolist() != sampler(SPLIT, 1, 7).tolist()
+
+
+@pytest.mark.parametrize("sampler", [Episodes(4, 1, 1), Episodes(2, 5, 6)])
+def test_an_episode_that_the_data_cannot_fill_is_refused(sampler):
+    with pytest.raises(InputError, match="there are 3 classes and the smallest has 10"):
+        sampler(SPLIT, 0, 0)

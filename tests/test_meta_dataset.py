@@ -20,12 +20,14 @@ from fsl_jax.data import meta_dataset
 from fsl_jax.data.augment import Augment
 from fsl_jax.data.datasets import open_data
 from fsl_jax.data.formats.meta_specs import read_spec
-from fsl_jax.data.loader import batches, stream
+from fsl_jax.data.loader import Loader
+from fsl_jax.data.samplers import ShuffledBatches
 from fsl_jax.data.split import Split, join
 from fsl_jax.evaluation import episodes, uneven
 from fsl_jax.evaluation.classifiers import DEFAULT_CLASSIFIER, Solver
 from fsl_jax.evaluation.encoder import Encoder
 from fsl_jax.evaluation.protocol import UnevenProtocol
+from fsl_jax.training.feeding import load_batches
 
 pytestmark = pytest.mark.usefixtures("quick_compiler", "accelerator_conv")
 needs_shared = pytest.mark.skipif(not SHARED.exists(), reason="needs the reference material")
@@ -119,14 +121,13 @@ def test_bad_records(spoil, message, records, refusal, tmp_path):
 def test_workers_give_the_same_crops_and_pass_on_bad_input(records, store):
     split = open_data("meta_dataset", None, size=16)
     split = join([split.split("train").first(3), split.split("val")])
-    settings = {"batch_size": 8, "negatives": 4, "steps": 30, "seed": 0}
-    cropped, whole = (batches(split, images=kind, **settings) for kind in ("crops", "whole"))
-    with contextlib.closing(stream(cropped[3:], workers=2)) as loader:
+    cropped, whole = (Loader(split, ShuffledBatches(8), 0, 4, kind) for kind in ("crops", "whole"))
+    with contextlib.closing(iter(load_batches(cropped, range(3, 30), workers=2))) as loader:
         for step in range(3, 8):
             batch = next(loader)
-            np.testing.assert_array_equal(batch.images, cropped[step].images)
-            assert (batch.images != whole[step].images).any(axis=(1, 2, 3)).all()
-            colours = [each.images.mean(axis=(1, 2)) for each in (batch, whole[step])]
+            np.testing.assert_array_equal(batch.images, cropped(step).images)
+            assert (batch.images != whole(step).images).any(axis=(1, 2, 3)).all()
+            colours = [each.images.mean(axis=(1, 2)) for each in (batch, whole(step))]
             np.testing.assert_allclose(*colours, atol=6)
         path = records / "ilsvrc_2012" / "0.tfrecords"
         path.write_bytes(path.read_bytes().replace(b"\xff\xd8", b"??"))

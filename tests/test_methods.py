@@ -153,7 +153,7 @@ def test_supervised_cifar100_reports_its_classifiers_error_rate(train, data_dir,
     assert train("rfs:cifar100", tmp_path) == 0
     model, test = fsl_jax.load_model(tmp_path), open_data("cifar100", data_dir).split("test")
     pixels = model.preprocessing.normalise(test.images)
-    guesses = np.argmax(model.network.apply(model.variables, pixels)["class_logits"], axis=1)
+    guesses = np.argmax(model.network.apply(model.variables, pixels)["classifier"], axis=1)
     error = 100 * np.mean(guesses != test.labels)
     (score,) = results(tmp_path)["scores"]
     assert (score["error"], score["ways"], score["shots"]) == (pytest.approx(error), 100, None)

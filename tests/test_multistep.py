@@ -5,11 +5,10 @@ import types
 import jax
 import numpy as np
 import pytest
-from helpers import noise_split
+from helpers import batches, noise_split
 
 from fsl_jax import load_config
-from fsl_jax.data.loader import batches
-from fsl_jax.training import multistep, progress
+from fsl_jax.training import feeding, multistep, progress
 from fsl_jax.training.recipe import make_recipe
 from fsl_jax.training.state import initial_state
 from fsl_jax.training.step import make_step
@@ -36,13 +35,13 @@ def one_by_one():
 
 @pytest.mark.parametrize("resident", [True, False])
 def test_calls_equal_single_steps_and_move_nothing_unasked(one_by_one, resident, monkeypatch):
-    monkeypatch.setattr(multistep, "_RESIDENT_BYTES", SPLIT.images.nbytes - (not resident))
+    monkeypatch.setattr(feeding, "_RESIDENT_BYTES", SPLIT.images.nbytes - (not resident))
     recipe = recipe_of(7, 3)
     call, ends = multistep.make_call(recipe), []
     for periods in (), (2,):
         state = initial_state(recipe)
         with jax.transfer_guard("disallow"):
-            for _, inputs in multistep.calls(recipe, SPLIT, 0, periods):
+            for _, inputs in feeding.calls(recipe, 0, periods):
                 assert (inputs.batches.images is None) == resident == (inputs.resident is not None)
                 state, metrics = call(state, inputs)
         assert metrics.pop("diverged_at") == 0
@@ -56,7 +55,7 @@ def test_calls_equal_single_steps_and_move_nothing_unasked(one_by_one, resident,
 @pytest.mark.parametrize("seed", range(5))
 def test_calls_cover_each_step_once_and_end_where_something_is_due(seed):
     first, steps, most, *periods = np.random.default_rng(seed).integers(1, 30, 5).tolist()
-    made = list(multistep.calls(recipe_of(first + steps, most), SPLIT, first, periods))
+    made = list(feeding.calls(recipe_of(first + steps, most), first, periods))
     ends, counts = [end for end, _ in made], [int(inputs.count) for _, inputs in made]
     assert ends == list(first + np.cumsum(counts))
     due = {s for s in range(first + 1, ends[-1]) if any(s % period == 0 for period in periods)}
@@ -74,7 +73,7 @@ def test_heavy_steps_make_short_calls(spec, size, steps, monkeypatch):
     recipe = make_recipe(load_config(spec), noise_split([2] * 64, size))
     for backend, expected in zip(("cpu", "gpu"), steps, strict=True):
         monkeypatch.setattr(jax, "default_backend", lambda backend=backend: backend)
-        assert multistep.steps_per_call(recipe) == expected
+        assert feeding.steps_per_call(recipe) == expected
 
 
 def test_only_a_wait_that_leaves_the_device_idle_counts_as_waiting_for_data(monkeypatch):

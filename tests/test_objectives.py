@@ -2,9 +2,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from fsl_jax.methods.bank import new_bank, update_bank
 from scipy.special import log_softmax, rel_entr, softmax
 
-from fsl_jax.methods.bank import new_bank, update_bank
 from fsl_jax.methods.losses import class_loss, equivariance_loss, invariance_loss, kl_loss
 from fsl_jax.models.heads import unit
 

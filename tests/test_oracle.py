@@ -38,6 +38,11 @@ LAYERS = [
     (r"\.4$", "/norm_2"),
     (r"\.6$", "/output"),
 ]
+THEIR_OUTPUTS = {
+    "classifier": "class_logits",
+    "equivariance_head": "transform_logits",
+    "invariance_head": "invariant",
+}
 
 
 def our_name(theirs):
@@ -84,7 +89,8 @@ def shipped_recipe(name, teacher=None):
     overrides = {"batch_size": inputs.BATCH, "model.drop_rate": 0, "dtype": "float32"}
     recipe = make_recipe(load_config(name, overrides), SPLIT, teacher)
     views = GivenViews(VIEW_SETS["m16"].windows, turns=4)
-    return dataclasses.replace(recipe, views=views, preprocessing=AS_GIVEN)
+    method = dataclasses.replace(recipe.method, views=views)
+    return dataclasses.replace(recipe, method=method, preprocessing=AS_GIVEN)
 
 
 @pytest.fixture(scope="module", params=["ier", "ier_distill"])
@@ -95,7 +101,7 @@ def method(request):
 @pytest.mark.parametrize("size", [32, 84])
 def test_inference(variables, size):
     outputs = jax.jit(shipped_recipe("ier").network.apply)(variables, inputs.views(size)[:, 0])
-    ours = {name: value[0, :8] for name, value in outputs.items()}
+    ours = {THEIR_OUTPUTS.get(name, name): value[0, :8] for name, value in outputs.items()}
     ours["feature_norms"] = np.linalg.norm(outputs["features"], axis=-1)
     for name, theirs in EXPECTED[f"inference_{size}"].items():
         assert relative_error(ours[name], theirs) < 1e-4, name
@@ -111,10 +117,11 @@ def three_steps(method, variables):
         recipe = shipped_recipe(method, teacher)
     state = TrainState(
         step=np.int32(0),
-        opt_state=recipe.optimizer.init(variables["params"]),
-        bank=inputs.bank(),
-        teacher=recipe.teacher and recipe.teacher.start(variables),
-        **variables,
+        opt_state=recipe.method.optimizer.init(variables["params"]),
+        terms={"invariance": inputs.bank()},
+        teacher=recipe.method.teacher and recipe.method.teacher.start(variables),
+        params=variables["params"],
+        collections={"batch_stats": variables["batch_stats"]},
     )
     batch = Batch(inputs.views(), inputs.LABELS, inputs.BANK_INDEX, inputs.NEGATIVE_INDEX)
     step, history = make_step(recipe), []
@@ -143,12 +150,12 @@ def test_first_gradients(method, three_steps, variables):
 
 def test_bank_statistics_and_weights(method, three_steps):
     first, last = three_steps[0][0], three_steps[-1][0]
-    running_mean = first.batch_stats["backbone"]["block_1"]["norm_1"]["mean"]
+    running_mean = first.collections["batch_stats"]["backbone"]["block_1"]["norm_1"]["mean"]
     for name, ours in (
-        ("bank_row_5_after_first_step", first.bank[5]),
+        ("bank_row_5_after_first_step", first.terms["invariance"][5]),
         ("layer1_bn1_running_mean_after_first_step", running_mean),
         ("final_classifier_bias", last.params["classifier"]["output"]["bias"]),
     ):
         assert relative_error(ours[:8], EXPECTED[method][name]) < 1e-3, name
     untouched = np.setdiff1d(np.arange(inputs.BANK_ROWS), inputs.BANK_INDEX)
-    np.testing.assert_array_equal(last.bank[untouched], inputs.bank()[untouched])
+    np.testing.assert_array_equal(last.terms["invariance"][untouched], inputs.bank()[untouched])

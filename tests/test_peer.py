@@ -3,12 +3,11 @@
 import numpy as np
 import pytest
 from flax.traverse_util import flatten_dict
-from helpers import noise_split, relative_error
+from helpers import batches, noise_split, relative_error
 from oracle import inputs
 from test_oracle import EXPECTED, our_variables
 
 from fsl_jax import load_config
-from fsl_jax.data.loader import batches
 from fsl_jax.training.recipe import make_recipe
 from fsl_jax.training.state import initial_state
 from fsl_jax.training.step import make_step

@@ -5,11 +5,12 @@ import itertools
 import jax
 import numpy as np
 import pytest
+from helpers import context_of
 from scipy.special import log_softmax
 
 from fsl_jax.data.augment import Augment
 from fsl_jax.data.loader import Batch
-from fsl_jax.methods.terms import TERMS, Context
+from fsl_jax.methods.terms import ClassTerm, EquivarianceTerm
 from fsl_jax.methods.views.pretext import permutations
 from fsl_jax.methods.views.sets import VIEW_SETS
 
@@ -70,13 +71,13 @@ def test_jigsaw_permutations_are_far_apart():
 
 def test_the_class_loss_reads_the_standard_view_and_the_task_its_own():
     logits = np.random.default_rng(0).standard_normal((2, 3, 2, 4))
-    outputs = {"class_logits": logits[0], "transform_logits": logits[1]}
+    outputs = {"classifier": logits[0], "equivariance_head": logits[1]}
     classes, answers = np.array([3, 0, 1]), np.array([[0, 2], [0, 2], [0, 1]])
     batch = Batch(None, classes, None, None)
-    context = Context(outputs, {}, batch, VIEW_SETS["location"], answers, None, None)
-    surprise = -log_softmax(logits, axis=-1)
+    context = context_of(outputs, batch, "location", answers)
+    losses = -log_softmax(logits, axis=-1)
     for term, expected in (
-        ("class", surprise[0, range(3), 0, classes]),
-        ("equivariance", surprise[1, range(3), 1, answers[:, 1]]),
+        (ClassTerm(), losses[0, range(3), 0, classes]),
+        (EquivarianceTerm(), losses[1, range(3), 1, answers[:, 1]]),
     ):
-        assert TERMS[term](context, None).mean() == pytest.approx(expected.mean(), rel=1e-5)
+        assert term(context, None)[0].mean() == pytest.approx(expected.mean(), rel=1e-5)

@@ -8,7 +8,7 @@ import pytest
 from helpers import noise_split
 
 from fsl_jax import devices, load_config
-from fsl_jax.training import multistep
+from fsl_jax.training import feeding, multistep
 from fsl_jax.training.recipe import make_recipe
 from fsl_jax.training.state import initial_state
 
@@ -21,7 +21,7 @@ TINY |= {"model.dropblock_ramp_steps": 1, "optimizer.learning_rate": 0.01}
 
 def prepared(option="", remat=None):
     recipe = make_recipe(load_config(f"rfs:glyphs{option}", TINY | {"remat": remat}), SPLIT)
-    return recipe, initial_state(recipe), next(multistep.calls(recipe, SPLIT, 0, ()))[1]
+    return recipe, initial_state(recipe), next(feeding.calls(recipe, 0, ()))[1]
 
 
 @pytest.mark.parametrize("option", ["", ",resnet18", ",wrn28"])
@@ -51,8 +51,8 @@ def test_it_is_chosen_only_if_memory_is_short(remat, needed, chosen, monkeypatch
 
     def make_call(recipe):
         def compile():
-            compiled.append(recipe.network.remat)
-            if needed is None and not recipe.network.remat:
+            compiled.append(recipe.network.backbone.remat)
+            if needed is None and not recipe.network.backbone.remat:
                 raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Ran out of memory in hbm")
 
         return types.SimpleNamespace(lower=lambda *_: types.SimpleNamespace(compile=compile))

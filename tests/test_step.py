@@ -3,11 +3,10 @@ import itertools
 import jax
 import numpy as np
 import pytest
-from helpers import noise_split, on_eight_devices
+from helpers import batches, noise_split, on_eight_devices
 from jax.extend.core import jaxprs_in_params
 
 from fsl_jax import load_config
-from fsl_jax.data.loader import batches
 from fsl_jax.training.recipe import make_recipe
 from fsl_jax.training.state import abstract_state, initial_state
 from fsl_jax.training.step import make_step
@@ -25,7 +24,7 @@ TINY = {
 
 def set_up(overrides, method="ier"):
     recipe = make_recipe(load_config(f"{method}:cifar_fs", TINY | overrides), SPLIT)
-    return recipe, batches(SPLIT, batch_size=8, negatives=16, steps=3, seed=recipe.config.seed)
+    return recipe, batches(SPLIT, batch_size=8, negatives=16, steps=3, seed=recipe.seed)
 
 
 def run_steps(overrides):
@@ -89,7 +88,7 @@ def test_a_loss_that_is_off_has_no_term_head_or_bank(equivariance, invariance):
     state, metrics = make_step(recipe).eval_shape(abstract_state(recipe), loader[0])
     for term, on in (("equivariance", equivariance), ("invariance", invariance)):
         assert (term in metrics) == (f"{term}_head" in state.params) == bool(on)
-    assert (state.bank is not None) == bool(invariance)
+    assert set(state.terms) == ({"invariance"} if invariance else set())
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])

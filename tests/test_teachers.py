@@ -3,11 +3,10 @@ import dataclasses
 import jax
 import numpy as np
 import pytest
-from helpers import noise_split, untrained_model
+from helpers import batches, noise_split, untrained_model
 from numpy.lib.stride_tricks import sliding_window_view
 
 from fsl_jax import InputError, load_config
-from fsl_jax.data.loader import batches
 from fsl_jax.training.recipe import make_recipe
 from fsl_jax.training.state import abstract_state, initial_state
 from fsl_jax.training.step import make_step
@@ -61,9 +60,12 @@ def test_the_teacher_sees_the_students_input_in_training_mode(osd):
     # At first it is the student's copy, so it gives the same outputs and moves its own statistics.
     assert history[0]["kl_class"] == pytest.approx(0, abs=1e-5)
     assert history[-1]["kl_class"] > 1e-4
-    ours, students = flat(states[1].teacher["batch_stats"]), flat(states[1].batch_stats)
+    ours, students = (
+        flat(states[1].teacher["batch_stats"]),
+        flat(states[1].collections["batch_stats"]),
+    )
     np.testing.assert_allclose(ours, students, atol=1e-5)
-    assert np.abs(students - flat(states[0].batch_stats)).max() > 1e-2
+    assert np.abs(students - flat(states[0].collections["batch_stats"])).max() > 1e-2
 
 
 def test_the_teachers_statistics_are_its_own_pass_averaged_with_the_students(osd):
@@ -141,5 +143,5 @@ def test_a_teacher_may_have_another_backbone_and_brings_its_own_normalisation():
     ones = jax.tree.map(lambda leaf: np.full(leaf.shape, 0.3, np.float32), teacher.variables)
     teacher = dataclasses.replace(teacher, variables=ones)
     recipe = recipe_of("rfs_distill", teacher=teacher)
-    outputs, _ = jax.jit(recipe.teacher.teach)(ones, SPLIT.images[:, None], key=None, step=0)
+    outputs, _ = jax.jit(recipe.method.teacher.teach)(ones, SPLIT.images[:, None], None)
     np.testing.assert_allclose(outputs["features"][:, 0], teacher.embed(SPLIT.images), rtol=1e-4)

@@ -197,7 +197,7 @@ def test_the_report_has_no_score_for_a_run_that_is_being_made_longer(copy, data_
     def killed(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(stage, "fit", killed)
+    monkeypatch.setattr(stage, "run_steps", killed)
     assert train(copy, data_dir, "--config.epochs=3") == 130
     fsl_jax.report(copy, copy / "report.html", data_dir=data_dir)
     page = (copy / "report.html").read_text()

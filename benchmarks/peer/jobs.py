@@ -54,7 +54,8 @@ def evaluation(form: str, workdir: Path, episodes: int, timed: int) -> Job:
     """A round is `timed` episodes at 1 and 5 shots, and counts as that share of `episodes`."""
     # Not by `load_model`: a process that has started JAX cannot safely fork loader workers.
     model = json.loads((workdir / "model" / "model.json").read_text())
-    network = Network(model["architecture"]["widths"], len(model["classes"]), ier=False)
+    widths = model["architecture"]["arguments"]["widths"]
+    network = Network(widths, len(model["classes"]), ier=False)
     network.take(safetensors.numpy.load_file(workdir / "model" / "weights.safetensors"))
     network = FORMS[form].place(network).eval()
     origin, pixels = model["origin"], model["preprocessing"]

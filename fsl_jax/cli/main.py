@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
-from fsl_jax import __version__
+import fsl_jax
 from fsl_jax.cli import (
     allocator,
     classify,
@@ -50,12 +50,14 @@ class _Parser(argparse.ArgumentParser):
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command, and returns its exit status: 0 done, 2 bad input, else a failure."""
     parser = _Parser(prog="fsl-jax", description=__doc__, allow_abbrev=False)
-    parser.add_argument("--version", action="version", version=__version__)
+    parser.add_argument("--version", action="version", version=fsl_jax.__version__)
     commands = parser.add_subparsers(dest="command", required=True)
     for name, module in _COMMANDS.items():
         about = module.__doc__
         command = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
         module.add_arguments(command)
+        adds = "a Python file that adds a backbone, a loss or another piece; it may be repeated"
+        command.add_argument("--plugin", action="append", default=[], metavar="FILE", help=adds)
         if name in _WITH_DATA:
             where = "where prepared data lives (default: $FSL_JAX_DATA, else ~/.cache/fsl_jax)"
             command.add_argument("--data_dir", metavar="FOLDER", help=where)
@@ -68,6 +70,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             args.overrides, arguments = take_overrides(arguments)
         parser.parse_args(arguments, args)
         with distributed.joined(args):
+            for file in vars(args).pop("plugin"):
+                fsl_jax.load_plugin(file)
             _COMMANDS[vars(args).pop("command")].run(args)
     except (InputError, FloatingPointError, OSError, StorageError) as error:
         print(f"fsl-jax: {_as_flags(str(error), commands.choices.values())}", file=sys.stderr)

@@ -50,6 +50,7 @@ _ALL = (
     ),
     _even("glyphs", "typefaces", glyphs.SIZE, glyphs.CLASSES, *[glyphs.IMAGES_PER_CLASS] * 3),
 )
+META_DATASET_SIZE, USER_DATA_SIZE = 128, 84
 BENCHMARKS = {benchmark.name: benchmark for benchmark in _ALL}
 
 # The classes and images of the splits that the papers train on, for planning without the data.

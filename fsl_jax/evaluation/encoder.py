@@ -13,8 +13,8 @@ from jax.typing import ArrayLike
 from fsl_jax import files
 from fsl_jax.data.augment import Augment
 from fsl_jax.errors import InputError
-from fsl_jax.models.export import load_model
 from fsl_jax.models.model import Model
+from fsl_jax.training.saved import load_model
 
 Models = Model | files.PathLike | Sequence[Model | files.PathLike]
 MAX_VIEWS = 100
@@ -57,7 +57,7 @@ class Encoder:
 
     @property
     def width(self) -> int:
-        return sum(model.network.architecture.widths[-1] for model in self.models)
+        return sum(model.feature_width for model in self.models)
 
     @property
     def needs_support_mean(self) -> bool:

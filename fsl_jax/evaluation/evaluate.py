@@ -65,7 +65,7 @@ def evaluate(
     first = encoder.models[0]  # It sets the data and the support's augmentation.
     trained_on = first.origin["data"]
     size = max(each.preprocessing.image_size for each in encoder.models)
-    if (data := data or trained_on["name"]) == IMAGENET:
+    if (data := data or trained_on["name"]) in (IMAGENET, ""):
         raise InputError("say what to score this model on, with `data`.")
     fetch = str(data).startswith(tfds.PREFIX)  # It has no `prepare` to go through.
     if class_depth is None and str(files.local_path(data).resolve()) == trained_on["name"]:

@@ -20,6 +20,7 @@ from fsl_jax.evaluation.features import episode_features, plain_features
 from fsl_jax.evaluation.logistic import batch_values
 from fsl_jax.evaluation.protocol import Protocol, UnevenProtocol
 from fsl_jax.evaluation.uneven import uneven_accuracies
+from fsl_jax.models.heads import Head
 from fsl_jax.models.model import Model
 
 
@@ -97,9 +98,9 @@ def score_classifier(model: Model, split: Split) -> list[dict[str, Any]]:
 
 
 def base_logits(model: Model, split: Split) -> np.ndarray:
-    head, weights = model.network.architecture.classifier(), model.variables["params"]["classifier"]
-    outputs: Any = head.apply({"params": weights}, plain_features(Encoder((model,)), split))
-    return np.asarray(outputs["class_logits"])
+    head, weights = Head(model.network.heads["classifier"]), model.variables["params"]["classifier"]
+    logits, _ = head.apply({"params": weights}, plain_features(Encoder((model,)), split))
+    return np.asarray(logits)
 
 
 def mean_and_interval(values: np.ndarray) -> tuple[float, float | None]:

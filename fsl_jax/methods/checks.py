@@ -1,35 +1,25 @@
 """Refuses a config whose parts do not fit each other, the devices, or a given teacher."""
 
-import jax
 from ml_collections import ConfigDict
 
 from fsl_jax import devices
 from fsl_jax.config import check_values
 from fsl_jax.errors import InputError, choose, some
-from fsl_jax.methods.optimizers import OPTIMIZERS
-from fsl_jax.methods.schedules import SCHEDULES
-from fsl_jax.methods.terms import TEACHER_TERMS, TERMS
+from fsl_jax.methods.from_config import make_method, make_terms
+from fsl_jax.methods.teachers import EmaTeacher
 from fsl_jax.methods.views.sets import view_set
 from fsl_jax.methods.views.transforms import TransformSet
 from fsl_jax.models.model import Model
-from fsl_jax.models.network import BACKBONES, Architecture
+from fsl_jax.models.network import Network
 
-# The terms that distil a head: the term that trains that head, and the field that sizes it.
-_HEADS = {
-    "kl_transform": ("equivariance", "transforms"),
-    "mse_invariant": ("invariance", "invariant_dimensions"),
-}
+# For each term that distils one of IER's heads, the term that brings that head.
+_HEADS = {"kl_transform": "equivariance", "mse_invariant": "invariance"}
 
 
 def check_config(config: ConfigDict) -> None:
     """Every check that needs no data, so that no mistake waits for a download."""
     check_values(config)
     devices.compute_dtype(config.dtype)
-    choose("backbone", config.model.backbone, BACKBONES)
-    choose("schedule", config.optimizer.schedule, SCHEDULES)
-    choose("optimiser", config.optimizer.name, OPTIMIZERS)
-    for term in config.loss:
-        choose("loss term", term, TERMS)
     if view_set(config).labels < 2 and config.loss.equivariance:
         raise InputError(
             f"the equivariance loss needs transformations to tell apart, but the view set "
@@ -39,12 +29,11 @@ def check_config(config: ConfigDict) -> None:
         raise InputError("config.data.resized_crop needs whole images: only meta_dataset has them.")
     _check_cutmix(config)
     _check_distillation(config)
-    count = jax.device_count()
-    if config.batch_size % count:
-        raise InputError(
-            f"config.batch_size is {config.batch_size}, which the {count} devices do not divide. "
-            f"Choose a multiple of {count}."
-        )
+    # Building the pieces refuses unknown names. Any teacher and any length of epoch serve for that.
+    method = make_method(config, steps_per_epoch=1, frozen=EmaTeacher(1.0))
+    if method.sampler.batch_size != config.batch_size:
+        raise InputError(f"the sampler '{config.sampler}' must draw config.batch_size images.")
+    devices.check_batch_size(config.batch_size)
 
 
 def _check_cutmix(config: ConfigDict) -> None:
@@ -70,11 +59,11 @@ def _check_cutmix(config: ConfigDict) -> None:
 def _check_distillation(config: ConfigDict) -> None:
     teacher = config.teacher
     choose("kind of teacher", teacher.kind, dict.fromkeys(("none", "frozen", "ema")))
-    terms = [term for term in TEACHER_TERMS if config.loss[term]]
+    terms = [name for name, term in make_terms(config).items() if term.needs_teacher]
     if teacher.kind == "none" and terms:
         raise InputError(f"config.loss.{terms[0]} needs a teacher. Set config.teacher.kind.")
     if teacher.kind == "frozen" and not terms:
-        raise InputError(f"the teacher is not used: {', '.join(TEACHER_TERMS)} all have weight 0.")
+        raise InputError("the teacher is not used: every term that needs it has weight 0.")
     if teacher.kind != "frozen" and (teacher.path or teacher.generations > 1):
         key = "path" if teacher.path else "generations"
         raise InputError(
@@ -82,7 +71,7 @@ def _check_distillation(config: ConfigDict) -> None:
         )
     if teacher.ramp and not config.loss.kl_class:
         raise InputError("config.teacher.ramp raises config.loss.kl_class, but that is off.")
-    for term, (head, _) in _HEADS.items():
+    for term, head in _HEADS.items():
         if config.loss[term] and not config.loss[head]:
             raise InputError(
                 f"config.loss.{term} distils the {head} head, which config.loss.{head}=0 "
@@ -91,13 +80,15 @@ def _check_distillation(config: ConfigDict) -> None:
 
 
 def check_teacher(
-    teacher: Model, config: ConfigDict, student: Architecture, classes: tuple[str, ...], size: int
+    teacher: Model, config: ConfigDict, student: Network, classes: tuple[str, ...], size: int
 ) -> None:
     """Refuses a teacher whose outputs do not mean what the student's do. Its backbone is free."""
 
     def refuse(reason: str) -> InputError:
         return InputError(f"the teacher {config.teacher.path} has {reason}.")
 
+    if config.loss.kl_class and "classifier" not in teacher.network.heads:
+        raise refuse("no classifier to distil")
     if config.loss.kl_class and teacher.classes != classes:
         lacks, adds = set(classes) - set(teacher.classes), set(teacher.classes) - set(classes)
         parts = [
@@ -107,18 +98,27 @@ def check_teacher(
     imported = "imported" in teacher.origin  # It was never meant for just these images.
     if teacher.preprocessing.image_size != size and not imported:
         raise refuse(f"{teacher.preprocessing.image_size} px input, but the images have {size} px")
-    theirs = teacher.network.architecture
-    heads = [(head, field) for term, (head, field) in _HEADS.items() if config.loss[term]]
-    if absent := [head for head, field in heads if not getattr(theirs, field)]:
+    heads = [head for term, head in _HEADS.items() if config.loss[term]]
+    if absent := [head for head in heads if not _outputs(teacher.network, head)]:
         raise refuse(f"no {' or '.join(absent)} head to distil")
     # Every set holds the standard view, so every teacher knows that one.
     if config.views not in ("standard", teacher.origin["views"]) and (heads or not imported):
         raise refuse(f"other transformations: {teacher.origin['views']}, not {config.views}")
-    for head, field in heads:
-        if (has := getattr(theirs, field)) != (needs := getattr(student, field)):
+    for head in heads:
+        if (has := _outputs(teacher.network, head)) != (needs := _outputs(student, head)):
             raise refuse(f"another {head} head: {has} outputs, not {needs}")
-    if config.loss.mse_features and theirs.widths[-1] != student.widths[-1]:
-        raise refuse(
-            f"{theirs.widths[-1]} features, not {student.widths[-1]}. "
-            "Match config.model.widths, or set config.loss.mse_features=0"
-        )
+    if config.loss.mse_features:
+        has, needs = teacher.feature_width, student.shapes(size)[0]["features"].shape[-1]
+        if has != needs:
+            raise refuse(
+                f"{has} features, not {needs}. "
+                "Match config.model.widths, or set config.loss.mse_features=0"
+            )
+
+
+def _outputs(network: Network, head: str) -> int:
+    """The width of one of IER's heads, or 0. A joint classifier stands in for the first."""
+    if spec := network.heads.get(f"{head}_head"):
+        return spec.outputs
+    classifier = network.heads.get("classifier")
+    return classifier.transforms if classifier and head == "equivariance" else 0

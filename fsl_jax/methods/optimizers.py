@@ -1,5 +1,6 @@
 """The optimisers that `config.optimizer.name` can name."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -7,6 +8,8 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 from ml_collections import ConfigDict
+
+from fsl_jax.plugins import Registry
 
 # The quintic of Jordan et al. (2024). It leaves singular values near 1, not at 1, in few steps.
 _QUINTIC = 3.4445, -4.7750, 2.0315
@@ -43,7 +46,10 @@ def _muon(settings: ConfigDict, schedule: optax.Schedule) -> optax.GradientTrans
     return optax.partition({"muon": muon, "adamw": adamw}, labels)
 
 
-OPTIMIZERS = {"sgd": _sgd, "adamw": _adamw, "muon": _muon}
+# Each is given `config.optimizer` and the learning rate's schedule.
+OPTIMIZERS = Registry[Callable[[ConfigDict, optax.Schedule], optax.GradientTransformation]](
+    "optimiser", {"sgd": _sgd, "adamw": _adamw, "muon": _muon}
+)
 
 
 def orthogonalise(kernel: Array) -> Array:

@@ -1,24 +1,23 @@
-"""What changes with the step: the learning rate, and the weights of the loss terms."""
+"""The learning rate's schedules, which `config.optimizer.schedule` can name."""
 
 from collections.abc import Callable
 
 import jax.numpy as jnp
 import optax
-from jax import Array
 from ml_collections import ConfigDict
 
-LossWeights = Callable[[Array], dict[str, Array | float]]  # From the steps done.
+from fsl_jax.plugins import Registry
 
 
 def _steps(config: ConfigDict, steps_per_epoch: int) -> optax.Schedule:
-    sgd = config.optimizer
-    falls = {epoch * steps_per_epoch: sgd.decay_factor for epoch in sgd.decay_epochs}
-    return optax.piecewise_constant_schedule(sgd.learning_rate, falls)
+    settings = config.optimizer
+    falls = {epoch * steps_per_epoch: settings.decay_factor for epoch in settings.decay_epochs}
+    return optax.piecewise_constant_schedule(settings.learning_rate, falls)
 
 
 def _cosine(config: ConfigDict, steps_per_epoch: int) -> optax.Schedule:
-    sgd, steps = config.optimizer, config.epochs * steps_per_epoch
-    return optax.cosine_decay_schedule(sgd.learning_rate, steps, alpha=sgd.cosine_floor)
+    settings, steps = config.optimizer, config.epochs * steps_per_epoch
+    return optax.cosine_decay_schedule(settings.learning_rate, steps, alpha=settings.cosine_floor)
 
 
 def _linear(config: ConfigDict, steps_per_epoch: int) -> optax.Schedule:
@@ -27,7 +26,10 @@ def _linear(config: ConfigDict, steps_per_epoch: int) -> optax.Schedule:
     return optax.linear_schedule(settings.learning_rate, 0, falling, steps - falling)
 
 
-SCHEDULES = {"steps": _steps, "cosine": _cosine, "linear": _linear}
+# Each is given the config and the steps of an epoch.
+SCHEDULES = Registry[Callable[[ConfigDict, int], optax.Schedule]](
+    "schedule", {"steps": _steps, "cosine": _cosine, "linear": _linear}
+)
 
 
 def learning_rate(config: ConfigDict, steps_per_epoch: int) -> optax.Schedule:
@@ -37,17 +39,3 @@ def learning_rate(config: ConfigDict, steps_per_epoch: int) -> optax.Schedule:
     if not warmup:
         return schedule
     return lambda step: schedule(step) * jnp.minimum((step + 1) / warmup, 1)
-
-
-def loss_weights(config: ConfigDict, steps_per_epoch: int) -> LossWeights:
-    """The weights of the terms that are on. `teacher.ramp` moves `class`'s to `kl_class`."""
-    fixed = {name: weight for name, weight in config.loss.items() if weight}
-
-    def weights(step: Array) -> dict[str, Array | float]:
-        if not config.teacher.ramp:
-            return fixed
-        both = config.loss["class"] + config.loss.kl_class
-        share = (step // steps_per_epoch + 1) / config.epochs
-        return fixed | {"class": both * (1 - share), "kl_class": both * share}
-
-    return weights

@@ -1,88 +1,132 @@
-"""The loss terms that `config.loss` can weigh. A method is a set of these."""
+"""The papers' loss terms. losses.py has their equations."""
 
-import functools
+import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple
+from operator import itemgetter
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from ml_collections import ConfigDict
 
-from fsl_jax.data.loader import Batch
+from fsl_jax.data.split import Split
 from fsl_jax.methods import losses
-from fsl_jax.methods.bank import read_bank
-from fsl_jax.methods.views.cutmix import Mix
-from fsl_jax.methods.views.sets import ViewSet
-from fsl_jax.models.heads import unit
+from fsl_jax.methods.method import Context, Metrics, Term
+from fsl_jax.models.heads import HeadSpec, unit
 from fsl_jax.models.network import Outputs
+from fsl_jax.plugins import Registry
 
 
-class Context(NamedTuple):
-    """All that a term may read in one step."""
+@dataclasses.dataclass(frozen=True)
+class ClassTerm(Term):
+    """Names each image's base class. With `joint`, its head names the transformation as well."""
 
-    outputs: Outputs  # Each [B, M, D].
-    teacher: Outputs  # The same of the teacher; empty without one.
-    batch: Batch
-    views: ViewSet
-    transforms: Array  # [B, M] labels of the views.
-    mix: Mix | None
-    bank: Array | None
+    cosine_scale: float | None = None
+    joint: bool = False
 
+    def heads(self, classes: int, transforms: int) -> dict[str, HeadSpec]:
+        return {"classifier": HeadSpec(classes, 0, self.cosine_scale, transforms * self.joint)}
 
-Term = Callable[[Context, ConfigDict], Array]  # To a loss per copy, of which the mean is taken.
-
-
-def _class(c: Context, config: ConfigDict) -> Array:
-    logits, labels = c.outputs["class_logits"], c.batch.labels
-    loss = losses.class_loss(logits, labels)
-    if c.mix is not None:  # The label of Eq. 9 in the OSD paper.
-        partners = losses.class_loss(logits, labels[c.mix.partners])
-        loss = (1 - c.mix.pasted) * loss + c.mix.pasted * partners
-    return loss[:, c.views.class_copies]
+    def __call__(self, context: Context, state: None) -> tuple[Array, None, Metrics]:
+        logits, labels, mix = context.outputs["classifier"], context.batch.labels, context.mix
+        loss = losses.class_loss(logits, labels)
+        if mix is not None:  # This is the mixed label of Eq. 9 in the OSD paper.
+            partners = losses.class_loss(logits, labels[mix.partners])
+            loss = (1 - mix.pasted) * loss + mix.pasted * partners
+        return loss[:, context.views.class_copies], state, {}
 
 
-def _equivariance(c: Context, config: ConfigDict) -> Array:
-    logits = c.outputs["transform_logits"]
-    if "joint_logits" in c.outputs:
-        # Given the image's class, so that with the class loss it makes the joint cross-entropy.
-        pairs = c.outputs["joint_logits"].reshape(*logits.shape[:2], -1, logits.shape[-1])
-        logits = jnp.take_along_axis(pairs, c.batch.labels[:, None, None, None], axis=2)[:, :, 0]
-    loss = losses.equivariance_loss(logits, c.transforms)
-    return loss[:, c.views.labelled_copies]
+@dataclasses.dataclass(frozen=True)
+class EquivarianceTerm(Term):
+    """Names each copy's transformation, with a head of its own or with the `joint` classifier."""
+
+    hidden_layers: int = 2
+    joint: bool = False
+
+    def heads(self, classes: int, transforms: int) -> dict[str, HeadSpec]:
+        return {} if self.joint else {"equivariance_head": HeadSpec(transforms, self.hidden_layers)}
+
+    def __call__(self, context: Context, state: None) -> tuple[Array, None, Metrics]:
+        if self.joint:
+            # Given the image's class, this and the class loss add up to the joint cross-entropy.
+            labels = context.batch.labels[:, None, None, None]
+            logits = jnp.take_along_axis(context.outputs["classifier_joint"], labels, 2)[:, :, 0]
+        else:
+            logits = context.outputs["equivariance_head"]
+        loss = losses.equivariance_loss(logits, context.transforms)
+        return loss[:, context.views.labelled_copies], state, {}
 
 
-def _invariance(c: Context, config: ConfigDict) -> Array:
-    assert c.bank is not None
-    loss = losses.invariance_loss(
-        unit(c.outputs["invariant"]),
-        read_bank(c.bank, c.batch.rows),
-        read_bank(c.bank, c.batch.negatives),
-        temperature=config.invariance.temperature,
-    )
-    if c.mix is not None:  # A copy that shows another image too should not match the reference.
-        whole = c.mix.pasted == 0
-        loss *= whole / whole.mean()
-    return loss
+@dataclasses.dataclass(frozen=True)
+class InvarianceTerm(Term):
+    """Draws an image's copies together, and away from other images.
+
+    Its state is IER's memory bank, [images, dimensions]: a running mean of each image's embedding.
+    """
+
+    dimensions: int = 64
+    temperature: float = 1.0
+    negatives: int = 6400
+    momentum: float = 0.99
+    hidden_layers: int = 2
+
+    def heads(self, classes: int, transforms: int) -> dict[str, HeadSpec]:
+        return {"invariance_head": HeadSpec(self.dimensions, self.hidden_layers)}
+
+    def init(self, key: Array, data: Split) -> Array:
+        return unit(jax.random.normal(key, (len(data.images), self.dimensions)))
+
+    def __call__(self, context: Context, bank: Array) -> tuple[Array, Array, Metrics]:
+        embeddings, rows = context.outputs["invariance_head"], context.batch.rows
+        past, negatives = unit(bank[rows]), unit(bank[context.batch.negatives])
+        loss = losses.invariance_loss(
+            unit(embeddings), past, negatives, temperature=self.temperature
+        )
+        if context.mix is not None:  # A copy that shows two images should not match the reference.
+            whole = context.mix.pasted == 0
+            loss *= whole / whole.mean()
+        # As in the authors' code, the bank takes the embedding before it is normalised.
+        moved = self.momentum * bank[rows] + (1 - self.momentum) * embeddings[:, 0]
+        return loss, bank.at[rows].set(moved), {}
 
 
-def _kl(output: str, c: Context, config: ConfigDict) -> Array:
-    temperature = config.teacher.temperature
-    return losses.kl_loss(c.outputs[output], c.teacher[output], temperature=temperature)
+@dataclasses.dataclass(frozen=True)
+class DistillationTerm(Term):
+    """Matches an `output` of the teacher: by KL at a `temperature`, or else by squared error."""
+
+    output: Callable[[Outputs], Array]
+    temperature: float | None = None
+
+    needs_teacher = True
+
+    def __call__(self, context: Context, state: None) -> tuple[Array, None, Metrics]:
+        student, teacher = self.output(context.outputs), self.output(context.teacher)
+        if self.temperature is None:
+            return losses.mse_loss(student, teacher), state, {}
+        return losses.kl_loss(student, teacher, temperature=self.temperature), state, {}
 
 
-def _mse(output: str, c: Context, config: ConfigDict) -> Array:
-    return losses.mse_loss(c.outputs[output], c.teacher[output])
+def transform_logits(outputs: Outputs) -> Array:
+    """The equivariance head's logits, or the marginal of a joint classifier."""
+    if "classifier_joint" in outputs:
+        return jax.nn.logsumexp(outputs["classifier_joint"], axis=-2)
+    return outputs["equivariance_head"]
 
 
-TEACHER_TERMS: dict[str, Term] = {
-    "kl_class": functools.partial(_kl, "class_logits"),
-    "kl_transform": functools.partial(_kl, "transform_logits"),
-    "mse_invariant": functools.partial(_mse, "invariant"),
-    "mse_features": functools.partial(_mse, "features"),
-}
-TERMS: dict[str, Term] = {
-    "class": _class,
-    "equivariance": _equivariance,
-    "invariance": _invariance,
-    **TEACHER_TERMS,
-}
+def _joint(c: ConfigDict) -> bool:
+    return c.model.joint_labels and bool(c.loss.equivariance)
+
+
+# Each makes its term from the config. `config.loss` has the weights, under the same names.
+TERMS = Registry[Callable[[ConfigDict], Term]](
+    "loss term",
+    {
+        "class": lambda c: ClassTerm(c.model.cosine_scale, _joint(c)),
+        "equivariance": lambda c: EquivarianceTerm(c.model.head_layers, _joint(c)),
+        "invariance": lambda c: InvarianceTerm(**c.invariance, hidden_layers=c.model.head_layers),
+        "kl_class": lambda c: DistillationTerm(itemgetter("classifier"), c.teacher.temperature),
+        "kl_transform": lambda c: DistillationTerm(transform_logits, c.teacher.temperature),
+        "mse_invariant": lambda c: DistillationTerm(itemgetter("invariance_head")),
+        "mse_features": lambda c: DistillationTerm(itemgetter("features")),
+    },
+)

@@ -1,5 +1,7 @@
 """What a network computes from its features, for the loss terms to read."""
 
+import dataclasses
+
 import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array, lax
@@ -8,52 +10,48 @@ from jax.nn import logsumexp
 from fsl_jax.models.layers import BatchNorm, linear
 
 
-class Head(nn.Module):
-    """Hidden layers as wide as the feature, then a linear one."""
-
-    outputs: int
-    hidden_layers: int
-
-    @nn.compact
-    def __call__(self, x: Array, *, train: bool) -> Array:
-        for number in range(1, self.hidden_layers + 1):
-            x = linear(x, x.shape[-1], name=f"linear_{number}")
-            x = nn.relu(BatchNorm(name=f"norm_{number}")(x, train=train))
-        return linear(x, self.outputs, name="output")
-
-
-class Classifier(nn.Module):
-    """[N, D] features to the logits of the base classes.
+@dataclasses.dataclass(frozen=True)
+class HeadSpec:
+    """A head, as plain values, so that a saved model opens without the loss that trained it.
 
     Attributes:
-        transforms: if not 0, each class has an output for each transformation. The network may
-            then give a turned image other features than the upright one, and has more classes to
-            learn from. The logits of classes and of transformations are the marginals.
-        cosine_scale: if given, a logit is this times the cosine between the feature and a weight
+        outputs: the width of its output.
+        hidden_layers: each is linear and as wide as the feature, with BatchNorm and a ReLU.
+        cosine_scale: if given, an output is this times the cosine between its input and a weight
             vector. Episodes are solved on unit features, and this trains the same geometry.
+        transforms: if not 0, each output is split into a logit for each transformation. The network
+            may then give a turned image other features than the upright one, and has more classes
+            to learn from. The head's output is the marginal, and `NAME_joint` has the pairs.
     """
 
-    classes: int
-    transforms: int
-    cosine_scale: float | None
+    outputs: int
+    hidden_layers: int = 0
+    cosine_scale: float | None = None
+    transforms: int = 0
+
+
+class Head(nn.Module):
+    """[N, D] features to [N, outputs], and with `transforms` to [N, outputs, transforms] too."""
+
+    spec: HeadSpec
 
     @nn.compact
-    def __call__(self, features: Array) -> dict[str, Array]:
-        outputs = self.classes * max(self.transforms, 1)
-        if self.cosine_scale is None:
-            logits = linear(features, outputs, name="output")
+    def __call__(self, x: Array, *, train: bool = False) -> tuple[Array, Array | None]:
+        spec = self.spec
+        for number in range(1, spec.hidden_layers + 1):
+            x = linear(x, x.shape[-1], name=f"linear_{number}")
+            x = nn.relu(BatchNorm(name=f"norm_{number}")(x, train=train))
+        width = spec.outputs * max(spec.transforms, 1)
+        if spec.cosine_scale is None:
+            x = linear(x, width, name="output")
         else:
-            shape = outputs, features.shape[-1]
+            shape = width, x.shape[-1]
             directions = self.param("directions", nn.initializers.normal(0.05), shape)
-            logits = self.cosine_scale * unit(features.astype(jnp.float32)) @ unit(directions).T
-        if not self.transforms:
-            return {"class_logits": logits}
-        pairs = logits.astype(jnp.float32).reshape(-1, self.classes, self.transforms)
-        return {
-            "joint_logits": logits,
-            "class_logits": logsumexp(pairs, axis=2),
-            "transform_logits": logsumexp(pairs, axis=1),
-        }
+            x = spec.cosine_scale * unit(x.astype(jnp.float32)) @ unit(directions).T
+        if not spec.transforms:
+            return x, None
+        pairs = x.astype(jnp.float32).reshape(-1, spec.outputs, spec.transforms)
+        return logsumexp(pairs, axis=2), pairs
 
 
 def unit(x: Array) -> Array:

@@ -6,17 +6,21 @@ from typing import Any
 import safetensors.numpy
 
 from fsl_jax import devices, files
+from fsl_jax.data.augment import Augment
 from fsl_jax.errors import InputError, brief
+from fsl_jax.models.backbones import BACKBONES
+from fsl_jax.models.heads import HeadSpec
 from fsl_jax.models.model import Model, Preprocessing
-from fsl_jax.models.network import Architecture, Network
-from fsl_jax.models.pytorch_weights import imported_origin, translate
+from fsl_jax.models.network import Network
+from fsl_jax.models.origin import default_origin
+from fsl_jax.models.pytorch_weights import translate
 
 PREFIX = "hf:"
 IMAGENET = "all of ImageNet"  # What timm's models were trained on.
 
 _MARGIN = 9.0  # Of ResNet-18, on the validation classes of CIFAR-FS.
 _ZOOM = 0.8  # The share of a photo that its mirrored views show; see benchmarks/framing.py.
-_WIDTHS = {"resnet18": (64, 128, 256, 512), "resnet50": (256, 512, 1024, 2048)}
+_TIMM = "resnet18", "resnet50"
 _LAYERS = [
     (r"^(conv|bn)1$", r"backbone/\1_stem"),
     (r"^layer(\d)\.(\d+)\.", lambda m: f"backbone/block_{m[1]}_{int(m[2]) + 1}/"),
@@ -63,7 +67,7 @@ def download(name: str) -> Path:
         raise ConnectionError(f"cannot fetch {name} ({brief(failure)}). Check the connection.")
     raise InputError(
         f"cannot fetch {name}. Check the name, and that you may read it. It must be "
-        f"timm's {' or '.join(_WIDTHS)} in safetensors, or a model folder of fsl-jax."
+        f"timm's {' or '.join(_TIMM)} in safetensors, or a model folder of fsl-jax."
     )
 
 
@@ -72,14 +76,17 @@ def read_timm(name: str, folder: Path, dtype: str | None) -> Model:
     backbone, pixels = config["architecture"], config["pretrained_cfg"]
     state = safetensors.numpy.load_file(folder / "model.safetensors")
     classes = len(state.get("fc.bias", ()))
-    architecture = Architecture(backbone, _WIDTHS[backbone], 0.0, 1, 0, classes, 0, 0)
+    heads = {"classifier": HeadSpec(classes)} if classes else {}
+    network = Network(BACKBONES[backbone](), heads, devices.compute_dtype(dtype or "auto"))
     size = pixels["input_size"][-1]
+    origin = default_origin(IMAGENET, Augment(padding=size // 10, jitter=0.0, flip=True))
+    origin.update({"imported": name, "zoom": _ZOOM})
     return Model(
-        Network(architecture, devices.compute_dtype(dtype or "auto")),
-        translate(state, _LAYERS, architecture, name),
+        network,
+        translate(state, _LAYERS, network, name),
         Preprocessing(size, pixels["mean"], pixels["std"]),
         (IMAGENET,) * classes,  # timm does not name them.
-        imported_origin(name, IMAGENET, "standard", size // 10) | {"zoom": _ZOOM},
+        origin,
         margin=_MARGIN,
     )
 
@@ -95,6 +102,6 @@ def _is_passing(error: Exception) -> bool:
 
 def _is_timm(name: str, path: Path) -> bool:
     config: dict[str, Any] = files.read_json(path)
-    if "pretrained_cfg" in config and config["architecture"] not in _WIDTHS:
-        raise InputError(f"{name} is a {config['architecture']}. Choose a {' or '.join(_WIDTHS)}.")
+    if "pretrained_cfg" in config and config["architecture"] not in _TIMM:
+        raise InputError(f"{name} is a {config['architecture']}. Choose a {' or '.join(_TIMM)}.")
     return "pretrained_cfg" in config

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import flax.errors
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,8 +16,9 @@ from PIL import Image
 from fsl_jax import devices
 from fsl_jax.data.images import centre_crop, squash
 from fsl_jax.data.split import LazyImages
-from fsl_jax.errors import InputError
+from fsl_jax.errors import InputError, brief
 from fsl_jax.models.network import Network, Variables
+from fsl_jax.models.origin import Origin
 
 _PIECE = 64  # Images that a CPU embeds at once.
 
@@ -69,7 +71,7 @@ class Model:
     variables: Variables = dataclasses.field(repr=False)
     preprocessing: Preprocessing
     classes: tuple[str, ...]
-    origin: dict[str, Any]
+    origin: Origin
     base_mean: np.ndarray | None = dataclasses.field(default=None, repr=False)
     margin: float | None = None
     image_hashes: np.ndarray | None = dataclasses.field(default=None, repr=False)
@@ -78,6 +80,11 @@ class Model:
     def seen(self) -> set[str]:
         """The classes that it has learnt from, also through its start or its teacher."""
         return {*self.classes, *self.origin.get("also_seen", ())}
+
+    @functools.cached_property
+    def feature_width(self) -> int:
+        outputs, _ = self.network.shapes(self.preprocessing.image_size)
+        return outputs["features"].shape[-1]
 
     def embed(self, images: ArrayLike | LazyImages) -> np.ndarray:
         """[N, size, size, 3] uint8 images to [N, D] pooled features, not normalised."""
@@ -120,7 +127,10 @@ def _features(
     network: Network, preprocessing: Preprocessing, variables: Variables, pixels: Array
 ) -> Array:
     def embed(pixels: Array) -> Array:
-        outputs: Any = network.apply(variables, preprocessing.normalise(pixels))
+        try:
+            outputs: Any = network.apply(variables, preprocessing.normalise(pixels))
+        except flax.errors.FlaxError as error:  # A plugin's code may have changed since training.
+            raise InputError(f"the weights do not fit their network ({brief(error)}).") from error
         return outputs["features"]
 
     def embed_pieces(pixels: Array) -> Array:

@@ -19,14 +19,14 @@ import jax.numpy as jnp
 import numpy as np
 import orbax.checkpoint as ocp
 
-from fsl_jax import devices, files, hosts
+from fsl_jax import devices, files, hosts, migrations
 from fsl_jax.errors import InputError, brief, log
-from fsl_jax.models.export import UNFINISHED, saved_steps
 from fsl_jax.scratch import scratch_folder
 from fsl_jax.training.recipe import Recipe
+from fsl_jax.training.saved import UNFINISHED, saved_steps
 from fsl_jax.training.state import TrainState, abstract_state, initial_state
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MANIFEST = "manifest.json"  # The format, and each file's SHA-256. The earliest have none.
 _WRITING = ".writing"  # In a local workdir, Orbax writes in this folder beside the checkpoints.
 
@@ -152,11 +152,12 @@ def _silence_repeated_errors() -> None:
 def _read(path: Path, recipe: Recipe) -> TrainState:
     like = jax.tree.map(lambda x: np.empty(x.shape, x.dtype), abstract_state(recipe))
     with _downloaded(path) as local:
-        if verified := _MANIFEST in files.names_in(local):
-            _verify(local, path)
+        verified = _MANIFEST in files.names_in(local)
+        version = _verify(local, path) if verified else 1
         try:
             with ocp.StandardCheckpointer(multiprocessing_options=_alone()) as reader:
-                return reader.restore(local.resolve() / "default", like)
+                read = functools.partial(reader.restore, local.resolve() / "default")
+                return migrations.restore_state(read, like, version)
         except (FileNotFoundError, ValueError, LookupError, TypeError) as error:
             if not verified:
                 raise _Damaged(brief(error)) from error
@@ -165,8 +166,8 @@ def _read(path: Path, recipe: Recipe) -> TrainState:
             ) from error
 
 
-def _verify(local: Path, path: Path) -> None:
-    """Compares `local`, which is or copies the checkpoint `path`, with its manifest."""
+def _verify(local: Path, path: Path) -> int:
+    """Compares the checkpoint `path`, or its copy `local`, with its manifest; gives its format."""
     try:
         manifest = files.read_json(local / _MANIFEST)
         files.refuse_newer(path, manifest["format_version"], FORMAT_VERSION)
@@ -180,6 +181,7 @@ def _verify(local: Path, path: Path) -> None:
             raise _Damaged(f"{name} is missing")
         if _sha256(local / name) != expected:
             raise _Damaged(f"{name} has changed")
+    return manifest["format_version"]
 
 
 @contextlib.contextmanager

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import filelock
 
-from fsl_jax import files
+from fsl_jax import files, hosts
 from fsl_jax.errors import InputError, StorageError, log
 from fsl_jax.scratch import held
 
@@ -21,6 +21,14 @@ _SILENT_BEATS = 6  # After so many, its holder counts as dead.
 
 @contextlib.contextmanager
 def locked(workdir: Path) -> Iterator[None]:
+    """Every host enters this, and the lead holds the lock for all."""
+    with contextlib.ExitStack() as stack:
+        hosts.on_lead(lambda: stack.enter_context(_lock(workdir)))
+        yield
+
+
+@contextlib.contextmanager
+def _lock(workdir: Path) -> Iterator[None]:
     taken = InputError(f"another process is training in {workdir}.")
     files.make_folder(workdir)
     if files.is_remote(workdir):

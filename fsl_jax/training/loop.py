@@ -4,26 +4,30 @@ import contextlib
 import itertools
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from fsl_jax import hosts
-from fsl_jax.data.split import Split
 from fsl_jax.errors import log
 from fsl_jax.training import interrupts
 from fsl_jax.training.checkpoints import Saver, restore_or_start
+from fsl_jax.training.feeding import calls
 from fsl_jax.training.logs import open_log
-from fsl_jax.training.multistep import Call, calls, compile_call, prefetched
+from fsl_jax.training.multistep import Call, compile_call
 from fsl_jax.training.progress import Progress
 from fsl_jax.training.recipe import Recipe
 from fsl_jax.training.state import TrainState
 
-Validate = Callable[[TrainState], dict[str, float]]
+
+class Validation(NamedTuple):
+    every: int  # In steps.
+    score: Callable[[TrainState], dict[str, float]]  # Its figures are logged.
 
 
-def fit(
-    recipe: Recipe, split: Split, workdir: Path, validate: Validate | None, title: str
+def run_steps(
+    recipe: Recipe, workdir: Path, validation: Validation | None = None, title: str = "train"
 ) -> TrainState:
     """Trains from the workdir's newest checkpoint, or from scratch, and returns the last state."""
-    config, last = recipe.config, recipe.last_step
+    last = recipe.steps
     state = restore_or_start(workdir, recipe)
     step = first = int(state.step)
     with contextlib.ExitStack() as stack:
@@ -32,11 +36,11 @@ def fit(
         if first == last:
             return state
 
-        validate_every = config.eval.every * recipe.steps_per_epoch if validate else last
-        periods = config.log_every, config.checkpoint_every, validate_every
-        loader = prefetched(calls(recipe, split, first, periods))
+        validate_every = validation.every if validation else last
+        periods = recipe.log_every, recipe.checkpoint_every, validate_every
+        loader = calls(recipe, first, periods)
         opening = next(stack.enter_context(contextlib.closing(loader)))
-        # Compiled here, so that no speed or time left includes it.
+        # Compiling comes before the progress bar, so that no speed or time left includes it.
         call = compile_call(recipe, state, opening[1])
         stop = stack.enter_context(interrupts.deferred())
         saver = stack.enter_context(contextlib.closing(Saver(workdir)))
@@ -45,23 +49,24 @@ def fit(
 
         def save() -> None:
             progress.drain()
-            metrics_log.flush()  # First, so that a resumed run finds every line up to its checkpoint.
+            # The log goes first, so that a resumed run finds every line up to its checkpoint.
+            metrics_log.flush()
             saver.save(state)
 
         for step, inputs in _until(stop, progress.timed(itertools.chain([opening], loader))):
             state, metrics = call(state, inputs)
             progress.add(step, metrics)
             validates = _is_due(step, validate_every, last)
-            if validates or _is_due(step, config.log_every, last):
+            if validates or _is_due(step, recipe.log_every, last):
                 line = progress.wait()
-                if validate and validates:
-                    line |= validate(state)
+                if validation and validates:
+                    line |= validation.score(state)
                 metrics_log.write(step, line)
                 progress.show(line)
                 progress.restart()
-            if _is_due(step, config.checkpoint_every, last):
+            if _is_due(step, recipe.checkpoint_every, last):
                 save()
-        if step > first and not _is_due(step, config.checkpoint_every, last):  # It was stopped.
+        if step > first and not _is_due(step, recipe.checkpoint_every, last):  # It was stopped.
             save()
         with hosts.sync_errors():
             saver.wait()
@@ -78,7 +83,7 @@ def _until(
         try:
             item = next(loader, None)
         except Exception:
-            if not stop.signal:  # Else it has ended the loader's workers too.
+            if not stop.signal:  # A signal ends the loader's workers too, which is no error.
                 raise
             item = None
         if stop.agreed() or item is None:

@@ -9,7 +9,8 @@ import jax
 from tqdm.auto import tqdm
 
 from fsl_jax import hosts
-from fsl_jax.training.step import DIVERGED_AT, Metrics
+from fsl_jax.methods.method import Metrics
+from fsl_jax.training.multistep import DIVERGED_AT
 
 T = TypeVar("T")
 

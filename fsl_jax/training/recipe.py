@@ -1,103 +1,116 @@
-"""A config resolved against its data: the pieces that the step is made of."""
+"""A method with its data, and the settings of the run that trains it."""
 
 import dataclasses
+import functools
+import json
 from collections.abc import Mapping
 from typing import Any
 
-import optax
 from ml_collections import ConfigDict
 
-from fsl_jax import devices
-from fsl_jax.data.augment import Augment
+from fsl_jax import devices, hosts
+from fsl_jax.data.loader import Loader
 from fsl_jax.data.split import Split
 from fsl_jax.errors import InputError
 from fsl_jax.methods.checks import check_teacher
-from fsl_jax.methods.optimizers import OPTIMIZERS
-from fsl_jax.methods.schedules import LossWeights, learning_rate, loss_weights
-from fsl_jax.methods.teachers import EmaTeacher, FrozenTeacher, Teacher
-from fsl_jax.methods.views.cutmix import CutMix
-from fsl_jax.methods.views.sets import ViewSet, view_set
+from fsl_jax.methods.from_config import make_method
+from fsl_jax.methods.method import Method
+from fsl_jax.methods.teachers import FrozenTeacher
 from fsl_jax.models.model import Model, Preprocessing
-from fsl_jax.models.network import Architecture, Network
+from fsl_jax.models.network import Network, describe_network
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Recipe:
-    config: ConfigDict
-    network: Network
+    """The fields from `seed` on mean what the config keys of those names mean."""
+
+    method: Method
+    data: Split
     preprocessing: Preprocessing
-    views: ViewSet
-    augment: Augment
-    cutmix: CutMix | None
-    teacher: Teacher | None
-    start: Model | None  # Whose backbone the network starts with.
-    generation: int  # How many frozen teachers came before.
-    loss_weights: LossWeights
-    schedule: optax.Schedule
-    optimizer: optax.GradientTransformation
-    bank_rows: int  # 0 without a bank.
-    steps_per_epoch: int
-    last_step: int
+    steps: int
+    start: Model | None = None  # The network starts with this model's backbone.
+    seed: int = 0
+    dtype: str = "auto"
+    remat: bool | None = None
+    steps_per_call: int | None = None
+    log_every: int = 50
+    checkpoint_every: int = 1000
+    resized_crop: bool = False
+    workers: int | None = None
+
+    def __post_init__(self) -> None:
+        method, (images, side) = self.method, self.data.images.shape[:2]
+        size = method.sampler.batch_size
+        if images < size + bool(method.negatives):  # Negatives come from outside the batch.
+            raise InputError(
+                f"the batch size is {size}, too large for {images} training images. "
+                "Choose a smaller one."
+            )
+        if method.augment.padding >= side:
+            raise InputError(f"the augmentation's padding must be less than the images' {side} px.")
+        if self.remat and not self.can_remat:
+            raise InputError("remat is on, but the backbone has no field `remat`.")
+        devices.check_batch_size(size)
+        method.sampler(self.data, self.seed, 0)  # A sampler refuses data that is too small for it.
+        try:  # Without this, the run would fail only when it exports its model.
+            json.dumps(describe_network(self.network))
+            hash(self.network)
+        except TypeError as error:
+            raise InputError(
+                f"a backbone's arguments must be numbers, text or tuples of those ({error})."
+            ) from error
+
+    @functools.cached_property
+    def network(self) -> Network:
+        backbone = self.method.backbone.clone(remat=True) if self.remat else self.method.backbone
+        heads = self.method.heads(len(self.data.classes))
+        return Network(backbone, heads, devices.compute_dtype(self.dtype))
+
+    @property
+    def loader(self) -> Loader:
+        """Reads this host's part of each batch."""
+        sampler, negatives = self.method.sampler, self.method.negatives
+        pixels: Any = "crops" if self.resized_crop else "whole"
+        part = hosts.own_part(sampler.batch_size)
+        return Loader(self.data, sampler, self.seed, negatives, pixels, part)
+
+    @property
+    def can_remat(self) -> bool:
+        return hasattr(self.method.backbone, "remat")
 
     @property
     def images_per_step(self) -> int:
-        """Copies count."""
-        return self.config.batch_size * self.views.copies
-
-    @property
-    def seed(self) -> int:
-        """A student has its own, or it would start from its teacher's first weights and batches."""
-        return (self.config.seed + 1_000_003 * self.generation) % 2**31
+        """The images that the network sees in a step, with their copies."""
+        return self.method.sampler.batch_size * self.method.views.copies
 
 
 def make_recipe(
-    config: ConfigDict, split: Split, frozen: Model | None = None, start: Model | None = None
+    config: ConfigDict, data: Split, teacher: Model | None = None, start: Model | None = None
 ) -> Recipe:
-    """Resolves a checked config for training on `split`, taught by `frozen`. Compiles nothing."""
-    images, size = split.images.shape[:2]
-    contrasts = bool(config.loss.invariance)
-    if images < config.batch_size + contrasts:  # Negatives come from outside the batch.
-        raise InputError(
-            f"config.batch_size is {config.batch_size}, too large for {images} training images. "
-            "Choose a smaller one."
-        )
-    if config.augment.padding >= size:
-        raise InputError(f"config.augment.padding must be less than the images' {size} px.")
-    views, augment = view_set(config), Augment(**config.augment)
-    architecture = Architecture(
-        **config.model,
-        classes=len(split.classes),
-        transforms=views.labels if config.loss.equivariance else 0,
-        invariant_dimensions=config.invariance.dimensions if contrasts else 0,
+    """Resolves a checked config for training on `data`. It compiles nothing."""
+    images, side = data.images.shape[:2]
+    steps_per_epoch = max(images // config.batch_size, 1)
+    settings = "dtype", "remat", "steps_per_call", "log_every", "checkpoint_every"
+    recipe = Recipe(
+        make_method(config, steps_per_epoch, FrozenTeacher(teacher) if teacher else None),
+        data,
+        Preprocessing(side, config.data.mean, config.data.std),
+        count_steps(config, images),
+        start,
+        # With its teacher's seed, a student would start from the same weights and batches.
+        seed=(config.seed + 1_000_003 * generation(teacher)) % 2**31,
+        resized_crop=config.data.resized_crop,
+        workers=config.data.workers,
+        **{key: config[key] for key in settings},
     )
-    network = Network(architecture, devices.compute_dtype(config.dtype), bool(config.remat))
-    preprocessing = Preprocessing(size, config.data.mean, config.data.std)
-    teacher: Teacher | None = None
-    if frozen:
-        check_teacher(frozen, config, architecture, split.classes, size)
-        teacher = FrozenTeacher(frozen)
-    elif config.teacher.kind == "ema":
-        teacher = EmaTeacher(network, preprocessing, config.teacher.decay)
-    steps_per_epoch = images // config.batch_size
-    schedule = learning_rate(config, steps_per_epoch)
-    return Recipe(
-        config=config,
-        network=network,
-        preprocessing=preprocessing,
-        views=views,
-        augment=dataclasses.replace(augment, padding=0) if config.data.resized_crop else augment,
-        # Copy 0 is the invariance loss's reference, and what the bank remembers.
-        cutmix=CutMix(**config.cutmix, spare_reference=contrasts) if config.cutmix.share else None,
-        teacher=teacher,
-        start=start,
-        generation=frozen.origin["generation"] + 1 if frozen else 0,
-        loss_weights=loss_weights(config, steps_per_epoch),
-        schedule=schedule,
-        optimizer=OPTIMIZERS[config.optimizer.name](config.optimizer, schedule),
-        bank_rows=images if contrasts else 0,
-        steps_per_epoch=steps_per_epoch,
-        last_step=count_steps(config, images),
-    )
+    if teacher:
+        check_teacher(teacher, config, recipe.network, data.classes, side)
+    return recipe
+
+
+def generation(teacher: Model | None) -> int:
+    """How many frozen teachers come before a student of this one."""
+    return teacher.origin["generation"] + 1 if teacher else 0
 
 
 def count_steps(config: ConfigDict | Mapping[str, Any], images: int) -> int:

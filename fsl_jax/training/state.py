@@ -11,39 +11,29 @@ import optax
 from jax import Array
 
 from fsl_jax import devices
-from fsl_jax.methods.bank import new_bank
 from fsl_jax.models.network import Variables
 from fsl_jax.training.recipe import Recipe
 
 
 class TrainState(flax.struct.PyTreeNode):
-    """Donated to the step and saved whole. What a method does not use is None."""
+    """The step consumes it, and a checkpoint holds all of it."""
 
-    step: Array  # Steps done.
+    step: Array  # The steps done.
     params: Any
-    batch_stats: Any
+    collections: Variables  # The network's other variables, such as "batch_stats".
     opt_state: optax.OptState
-    bank: Array | None
-    teacher: Any  # Variables, like the student's.
+    terms: dict[str, Any]  # By name, the state of each term that has one.
+    teacher: Any  # The teacher's variables, or None.
 
     @property
     def variables(self) -> Variables:
-        return {"params": self.params, "batch_stats": self.batch_stats}
+        return {"params": self.params, **self.collections}
 
 
 def initial_state(recipe: Recipe) -> TrainState:
     """The state before the first step, on every device."""
-    state = _initialise(recipe)
-    if recipe.start:
-        borrowed = recipe.start.variables
-        state = state.replace(
-            **{
-                key: own | {"backbone": borrowed[key]["backbone"]}
-                for key, own in state.variables.items()
-            }
-        )
-    state = _with_teacher(state, recipe)
-    # Copied, because the step consumes its state, and the teacher's arrays are borrowed.
+    state = _with_teacher(_initialise(recipe, recipe.start and recipe.start.variables), recipe)
+    # It is copied, because the step consumes its state, and a teacher's arrays are not ours.
     return devices.put(jax.tree.map(np.array, state), devices.replicated())
 
 
@@ -51,33 +41,38 @@ def abstract_state(recipe: Recipe) -> TrainState:
     """The state's shapes and placement, for restoring into."""
     return jax.tree.map(
         lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=devices.replicated()),
-        _with_teacher(_initialise.eval_shape(recipe), recipe),
+        _with_teacher(_initialise.eval_shape(recipe, None), recipe),
     )
 
 
 def random_key(seed: int, step: Array | int) -> Array:
-    """The key of the step that makes the count `step`; 0 is initialisation."""
+    """The key of step number `step`, counted from 1. Number 0 is the initialisation."""
     return jax.random.fold_in(jax.random.key(seed), step)
 
 
 def _with_teacher(state: TrainState, recipe: Recipe) -> TrainState:
-    return state.replace(teacher=recipe.teacher.start(state.variables)) if recipe.teacher else state
+    teacher = recipe.method.teacher
+    return state.replace(teacher=teacher.start(state.variables)) if teacher else state
 
 
 # It runs once, so optimising it would cost more seconds than it saves.
 @functools.partial(
     jax.jit, static_argnums=0, compiler_options={"xla_backend_optimization_level": 0}
 )
-def _initialise(recipe: Recipe) -> TrainState:
-    network_key, bank_key = jax.random.split(random_key(recipe.seed, 0))
-    size = recipe.preprocessing.image_size
-    variables = recipe.network.init(network_key, jnp.zeros((1, size, size, 3)))
-    dimensions = recipe.network.architecture.invariant_dimensions
+def _initialise(recipe: Recipe, start: Variables | None) -> TrainState:
+    network_key, term_key = jax.random.split(random_key(recipe.seed, 0))
+    side = recipe.preprocessing.image_size
+    variables = dict(recipe.network.init(network_key, jnp.zeros((1, side, side, 3))))
+    for name, collection in (start or {}).items():
+        if "backbone" in collection:
+            variables[name] = variables[name] | {"backbone": collection["backbone"]}
+    params, active = variables.pop("params"), recipe.method.active_terms
+    terms = {name: term.init(term_key, recipe.data) for name, (_, term) in active.items()}
     return TrainState(
         step=jnp.zeros((), jnp.int32),
-        params=variables["params"],
-        batch_stats=variables["batch_stats"],
-        opt_state=recipe.optimizer.init(variables["params"]),
-        bank=new_bank(bank_key, recipe.bank_rows, dimensions) if recipe.bank_rows else None,
+        params=params,
+        collections=variables,
+        opt_state=recipe.method.optimizer.init(params),
+        terms={name: state for name, state in terms.items() if state is not None},
         teacher=None,
     )

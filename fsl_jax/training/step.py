@@ -1,69 +1,81 @@
 """The one train step of every method."""
 
+import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
-from jax import Array
+from jax import Array, lax
 
 from fsl_jax import devices
 from fsl_jax.data.loader import Batch
-from fsl_jax.methods.bank import update_bank
-from fsl_jax.methods.terms import TERMS, Context
+from fsl_jax.methods.method import Context, Method, Metrics
 from fsl_jax.models.network import Outputs
 from fsl_jax.training.recipe import Recipe
 from fsl_jax.training.state import TrainState, random_key
 
-Metrics = dict[str, Array]
-DIVERGED_AT = "diverged_at"  # A call adds the first step whose loss is not finite, or else 0.
-
 
 def make_step(recipe: Recipe) -> jax.stages.Wrapped:
-    """Returns `step(state, batch) -> (state, metrics)`, jitted; it consumes the state it is given.
+    """Returns `step(state, batch) -> (state, metrics)`, jitted. It consumes the state it is given.
 
-    The batch is divided among the devices, but the step is written for the whole of it. BatchNorm
-    and the bank are therefore global, and results do not depend on the number of devices.
+    The batch is divided among the devices, but the step is written for the whole of it. Batch
+    statistics and the terms' states are therefore global, and results do not depend on the number
+    of devices.
     """
-    config, teacher = recipe.config, recipe.teacher
+    method, teacher = recipe.method, recipe.method.teacher
 
     def step(state: TrainState, batch: Batch) -> tuple[TrainState, Metrics]:
         number = state.step + 1
-        view_key, dropout_key, mix_key, teacher_key = jax.random.split(
-            random_key(recipe.seed, number), 4
-        )
-        pixels, transforms = recipe.views(view_key, batch.images, recipe.augment)
-        pixels, mix = recipe.cutmix(mix_key, pixels) if recipe.cutmix else (pixels, None)
-        views = recipe.preprocessing.normalise(pixels)
+        keys = jax.random.split(random_key(recipe.seed, number), 5)
+        view_key, dropout_key, mix_key, teacher_key, term_key = keys
+        pixels, transforms = method.views(view_key, batch.images, method.augment)
+        pixels, mix = method.cutmix(mix_key, pixels) if method.cutmix else (pixels, None)
+        images = recipe.preprocessing.normalise(pixels)
+        forward = functools.partial(recipe.network.training_pass, images=images, step=number)
         targets: Outputs = {}
         if teacher:
-            targets, after_pass = teacher.teach(state.teacher, pixels, key=teacher_key, step=number)
-        weights = recipe.loss_weights(state.step)
+            teacher_pass = functools.partial(forward, key=teacher_key)
+            targets, taught = lax.stop_gradient(teacher.teach(state.teacher, pixels, teacher_pass))
 
         def objective(params: Any) -> tuple[Array, Any]:
-            outputs, batch_stats = recipe.network.training_pass(
-                state.variables | {"params": params}, views, key=dropout_key, step=number
+            outputs, collections = forward(state.variables | {"params": params}, key=dropout_key)
+            context = Context(
+                outputs, targets, batch, method.views, transforms, mix, term_key, state.step
             )
-            context = Context(outputs, targets, batch, recipe.views, transforms, mix, state.bank)
-            terms = {name: TERMS[name](context, config).mean() for name in weights}
-            loss = jnp.asarray(sum(weights[name] * term for name, term in terms.items()))
-            return loss, ({"loss": loss, **terms}, outputs, batch_stats)
+            metrics, terms = _evaluate_terms(method, context, state.terms)
+            return metrics["loss"], (metrics, terms, collections)
 
-        grads, (metrics, outputs, batch_stats) = jax.grad(objective, has_aux=True)(state.params)
-        metrics["learning_rate"] = recipe.schedule(state.step)
-        updates, opt_state = recipe.optimizer.update(grads, state.opt_state, state.params)
+        grads, (metrics, terms, collections) = jax.grad(objective, has_aux=True)(state.params)
+        if method.learning_rate:
+            metrics["learning_rate"] = method.learning_rate(state.step)
+        updates, opt_state = method.optimizer.update(grads, state.opt_state, state.params)
         params = optax.apply_updates(state.params, updates)
-        state = state.replace(
-            step=number, params=params, batch_stats=batch_stats, opt_state=opt_state
-        )
-        if state.bank is not None:
-            reference, momentum = outputs["invariant"][:, 0], config.invariance.momentum
-            bank = update_bank(state.bank, batch.rows, reference, momentum=momentum)
-            state = state.replace(bank=bank)
+        state = TrainState(number, params, collections, opt_state, terms, teacher=None)
         if teacher:
-            state = state.replace(teacher=teacher.follow(after_pass, state.variables))
+            state = state.replace(teacher=teacher.follow(taught, state.variables))
         return state, metrics
 
-    split, whole = devices.batch_sharding(), devices.replicated()
-    batch = Batch(images=split, labels=split, rows=split, negatives=whole)
-    return jax.jit(step, in_shardings=(whole, batch), out_shardings=whole, donate_argnums=0)
+    whole = devices.replicated()
+    shardings = whole, batch_shardings(axis=0)
+    return jax.jit(step, in_shardings=shardings, out_shardings=whole, donate_argnums=0)
+
+
+def batch_shardings(axis: int) -> Batch:
+    """Each device gets its share of the images, along `axis`, and all of the negatives."""
+    share = devices.batch_sharding(axis)
+    return Batch(images=share, labels=share, rows=share, negatives=devices.replicated())
+
+
+def _evaluate_terms(
+    method: Method, context: Context, states: dict[str, Any]
+) -> tuple[Metrics, dict[str, Any]]:
+    """The weighted sum as `loss`, with each term's own metrics, and the terms' next states."""
+    metrics, next_states, weighted = {}, {}, []
+    for number, (name, (weight, term)) in enumerate(method.active_terms.items()):
+        key = jax.random.fold_in(context.key, number)
+        losses, next_states[name], extra = term(context._replace(key=key), states.get(name))
+        metrics[name] = jnp.mean(losses)
+        metrics |= {f"{name}_{label}": jnp.mean(value) for label, value in extra.items()}
+        weighted.append((weight(context.step) if callable(weight) else weight) * metrics[name])
+    return metrics | {"loss": jnp.asarray(sum(weighted))}, {n: next_states[n] for n in states}

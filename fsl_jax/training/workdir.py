@@ -8,14 +8,15 @@ from typing import Any
 import jax
 from ml_collections import ConfigDict
 
-from fsl_jax import __version__, devices, files
+from fsl_jax import __version__, devices, files, migrations, outputs
 from fsl_jax.config import flatten
 from fsl_jax.data.store import Store
 from fsl_jax.errors import InputError
-from fsl_jax.models.export import exported_step, saved_steps
+from fsl_jax.keys import Trait, keys_with
 from fsl_jax.training.recipe import count_steps
+from fsl_jax.training.saved import reached_step
 
-FORMAT_VERSION = 1  # Of the workdir, its checkpoints included.
+FORMAT_VERSION = 1  # Checkpoints and the model have versions of their own.
 
 _OURS = (
     "checkpoints",
@@ -27,29 +28,8 @@ _OURS = (
     "tensorboard",
 )
 _PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy")
-# Keys and groups that change no weight at any step. Models are known by their fingerprints.
-_FREE = {"max_steps", "checkpoint_every", "log_every", "init", "teacher.path", "teacher.scored"}
-_FREE |= {"steps_per_call", "remat", "eval", "versions", "devices", "data.workers"}
-_FREE |= {
-    "trained_before_on",
-    "training_images",
-}  # The data's fingerprint and keys cover the count.
-_FREE |= {"data.name"}  # A folder may be moved, or named in another way.
-# Keys that the earliest workdirs lack. Their data had only one size, and was divided already.
-_LATER = "data.image_size", "data.split_seed", "data.resized_crop"
-# Keys that workdirs of 0.2.0 lack, with the values that it trained by.
-_SINCE_0_2 = {
-    "data.class_depth": None,
-    "sampling.copies": None,
-    "sampling.transformed_share": 0.5,
-    "model.cosine_scale": None,
-    "model.joint_labels": False,
-    "optimizer.name": "sgd",
-    "optimizer.nesterov": False,
-    "optimizer.adamw_factor": 0.15,
-    "optimizer.warmup_share": 0.0,
-    "optimizer.decay_share": 0.7,
-}
+# These parts of `config.json` only record a run. The data's fingerprint covers its image count.
+_RECORDS = {"versions", "devices", "trained_before_on", "training_images"}
 
 
 def describe_run(
@@ -74,24 +54,28 @@ def describe_run(
 
 def shared_settings(record: dict[str, Any]) -> str:
     """What all hosts of a run must have in common. Paths and workers are each one's own."""
-    own = "data.name", "data.workers", "init", "teacher.path"
+    own = keys_with(Trait.PER_HOST)
     return repr(sorted(item for item in flatten(record).items() if item[0] not in own))
 
 
-def reached_step(workdir: Path) -> int:
-    """The latest step of which a workdir holds weights, or 0."""
-    return max([*saved_steps(workdir), exported_step(workdir) or 0])
+def read_record(workdir: Path) -> dict[str, Any]:
+    """The content of `config.json`, with every key that a config has today."""
+    path = workdir / "config.json"
+    try:
+        return migrations.run_record(files.read_versioned_json(path, FORMAT_VERSION))
+    except (KeyError, AttributeError, TypeError) as error:
+        raise InputError(f"{path} is damaged or was not written by fsl-jax.") from error
 
 
 def check_workdir(workdir: Path, record: dict[str, Any], last_step: int) -> None:
     """Refuses a folder in which the run that `record` describes can neither start nor go on."""
     path = workdir / "config.json"
     if path.exists():
-        before = files.read_versioned_json(path, FORMAT_VERSION)
+        before = read_record(workdir)
         # A run that stopped before it saved anything has nothing to lose.
         stages = (workdir / "stages" / name for name in files.names_in(workdir / "stages"))
         if any(map(reached_step, (workdir, *stages))):
-            _refuse_changes(workdir, before, json.loads(json.dumps(record)))
+            _refuse_changes(workdir, before, record)
         if (reached := reached_step(workdir)) > last_step:
             raise InputError(
                 f"the run in {workdir} is at step {reached}, past this config's last step, "
@@ -109,7 +93,7 @@ def claim(workdir: Path, record: dict[str, Any]) -> None:
     files.make_folder(workdir)
     path = workdir / "config.json"
     if path.exists() and (reached := reached_step(workdir)):
-        before = files.read_versioned_json(path, FORMAT_VERSION)
+        before = read_record(workdir)
         machine = {key: before[key] for key in ("devices", "versions")}
         earlier = before.get("trained_before_on", [])
         if reached == count_steps(record, record["training_images"]):
@@ -118,6 +102,8 @@ def claim(workdir: Path, record: dict[str, Any]) -> None:
             earlier = [*earlier, {"until_step": reached, **machine}]
         record = record | ({"trained_before_on": earlier} if earlier else {})
     files.write_json(path, record)
+    if record["file"]:  # This copy is only a record. Nothing ever runs it.
+        outputs.write(workdir / "config_file.py", Path(record["file"]).read_bytes())
 
 
 def _refuse_changes(workdir: Path, before: dict[str, Any], now: dict[str, Any]) -> None:
@@ -126,9 +112,8 @@ def _refuse_changes(workdir: Path, before: dict[str, Any], now: dict[str, Any]) 
     stretches = (
         optimizer["schedule"] != "steps" or optimizer["warmup_share"] or now["teacher"]["ramp"]
     )
-    free = _FREE if stretches else _FREE | {"epochs"}
-    now = flatten(now)
-    before = {key: now[key] for key in _LATER} | _SINCE_0_2 | flatten(before)
+    free = keys_with(Trait.RESUMABLE) | _RECORDS | (set() if stretches else {"epochs"})
+    before, now = (flatten(json.loads(json.dumps(record))) for record in (before, now))
     changes = [
         f"{key} was {before.get(key)} and is now {now.get(key)}"
         for key in before | now

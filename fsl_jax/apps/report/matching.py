@@ -8,9 +8,9 @@ from fsl_jax.apps.reproduce.papers import TABLES, Row
 from fsl_jax.apps.reproduce.reproduction import HARMLESS
 from fsl_jax.apps.reproduce.runs import Job
 from fsl_jax.config import flatten
+from fsl_jax.keys import Trait, keys_with
 
-# These make a method what it is. Other changes only make it a variant of it.
-_METHOD = "views", "cutmix.share", "teacher.kind", "data.name", "data.train_on_val"
+_METHOD = sorted(keys_with(Trait.METHOD))
 
 
 def published_rows(config: dict[str, Any]) -> tuple[dict[str, Row], list[str]]:

@@ -16,17 +16,17 @@ from fsl_jax.apps.report import charts
 from fsl_jax.apps.report.analysis import Study
 from fsl_jax.apps.report.charts import Series
 from fsl_jax.apps.report.matching import published_rows
-from fsl_jax.apps.train.stage import episode_protocol
+from fsl_jax.apps.train.scores import episode_protocol
 from fsl_jax.errors import InputError
 from fsl_jax.evaluation.encoder import Encoder
 from fsl_jax.evaluation.protocol import WholeSplit
 from fsl_jax.evaluation.results import Results, read_results, result_key
 from fsl_jax.evaluation.scoring import mean_and_interval
-from fsl_jax.models.export import load_model
 from fsl_jax.models.model import Model
 from fsl_jax.training.logs import read_metrics
 from fsl_jax.training.recipe import count_steps
-from fsl_jax.training.workdir import FORMAT_VERSION
+from fsl_jax.training.saved import load_model
+from fsl_jax.training.workdir import read_record
 
 _NOT_CURVES = "step", "data_wait"
 
@@ -65,7 +65,7 @@ def report(
 
 
 def _read(folder: Path, name: str, episodes: int, data_dir: files.PathLike | None) -> _Run:
-    config = files.read_versioned_json(folder / "config.json", FORMAT_VERSION)
+    config = read_record(folder)
     metrics = read_metrics(folder) if (folder / "metrics.jsonl").exists() else []
     study: Study | str
     results = None

@@ -10,22 +10,17 @@ from fsl_jax.apps.reproduce import tables
 from fsl_jax.apps.reproduce.papers import TABLES, Row
 from fsl_jax.apps.reproduce.runs import Job, Run
 from fsl_jax.apps.train.run import Status, status, train
-from fsl_jax.apps.train.stage import episode_protocol
+from fsl_jax.apps.train.scores import episode_protocol
 from fsl_jax.data.benchmarks import SIZES
 from fsl_jax.data.datasets import open_data
 from fsl_jax.errors import InputError, choose, log
 from fsl_jax.evaluation.evaluate import evaluate
 from fsl_jax.evaluation.results import Results, key_of, read_results
+from fsl_jax.keys import Trait, keys_with
 from fsl_jax.methods.checks import check_config
-from fsl_jax.models.export import exported_step
-from fsl_jax.training.workdir import reached_step
+from fsl_jax.training.saved import exported_step, reached_step
 
-# Changing these leaves a run comparable with the paper's.
-HARMLESS = {"seed", "checkpoint_every", "log_every", "dtype", "eval.episodes", "eval.seed"}
-HARMLESS |= {"eval.every", "eval.val_images_per_class", "eval.untrained", "data.workers"}
-HARMLESS |= {"steps_per_call", "remat"}
-# Changing these, or a key that a row sets, would make a row something other than its label says.
-_FIXED = {"teacher.kind", "teacher.path", "teacher.generations", "data.train_on_val", "eval.ways"}
+HARMLESS, _FIXED = keys_with(Trait.COMPARABLE), keys_with(Trait.TABLE)
 
 
 def reproduce(

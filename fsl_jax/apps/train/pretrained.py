@@ -9,13 +9,18 @@ from scipy.optimize import linear_sum_assignment
 
 from fsl_jax.data.split import Split
 from fsl_jax.evaluation.scoring import base_logits
+from fsl_jax.models.backbones import describe_backbone
 from fsl_jax.models.model import Model
 
 
 def shaped_like(config: ConfigDict, start: Model) -> ConfigDict:
     """The config with the backbone and the normalisation that `start`'s weights need."""
-    config, theirs = copy.deepcopy(config), start.network.architecture
-    config.model.update(backbone=theirs.backbone, widths=theirs.widths)
+    config, backbone = copy.deepcopy(config), describe_backbone(start.network.backbone)
+    # Dropout has no weights, so the config still decides it.
+    dropout = "drop_rate", "dropblock_ramp_steps"
+    arguments = {key: value for key, value in backbone["arguments"].items() if key not in dropout}
+    with config.unlocked():
+        config.model.update({"backbone": backbone["backbone"], "widths": ()} | arguments)
     config.data.update(mean=start.preprocessing.mean, std=start.preprocessing.std)
     return config
 

@@ -1,6 +1,5 @@
 """A whole run: its stages are planned and checked first, then trained in turn."""
 
-import contextlib
 import copy
 import functools
 import itertools
@@ -11,22 +10,28 @@ from ml_collections import ConfigDict
 
 from fsl_jax import devices, files, hosts
 from fsl_jax.apps.train.pretrained import shaped_like
-from fsl_jax.apps.train.stage import Stage, episode_protocol
+from fsl_jax.apps.train.scores import episode_protocol
+from fsl_jax.apps.train.stage import Stage
 from fsl_jax.data.datasets import open_data
 from fsl_jax.data.store import Store
 from fsl_jax.data.user_data import say_classes
 from fsl_jax.errors import InputError
 from fsl_jax.evaluation.results import Results
 from fsl_jax.methods.checks import check_config
-from fsl_jax.methods.terms import TEACHER_TERMS
-from fsl_jax.models.export import exported_step, load_model, saved_steps, weights_sha256
+from fsl_jax.methods.from_config import make_terms
 from fsl_jax.models.model import Model
 from fsl_jax.training.locks import locked
+from fsl_jax.training.saved import (
+    exported_step,
+    load_model,
+    reached_step,
+    saved_steps,
+    weights_sha256,
+)
 from fsl_jax.training.workdir import (
     check_workdir,
     claim,
     describe_run,
-    reached_step,
     shared_settings,
 )
 
@@ -50,8 +55,7 @@ def train(
     plan = hosts.lead_first(lambda: _plan(config, workdir, data_dir, fetch=True))
     last, last_record = plan[-1]
     hosts.check_agreement(shared_settings(last_record), last.workdir)
-    with contextlib.ExitStack() as stack:
-        hosts.on_lead(lambda: stack.enter_context(locked(last.workdir)))
+    with locked(last.workdir):
         hosts.on_lead(lambda: say_classes(last.store))
         # From the first stage on, the folder is this run's.
         hosts.on_lead(functools.partial(claim, last.workdir, last_record))
@@ -76,9 +80,9 @@ def status(
     """Refuses what `train` would refuse, but only reads."""
     last, _ = _plan(config, workdir, data_dir, fetch=False)[-1]
     step, exported = reached_step(last.workdir), exported_step(last.workdir)
-    trained = bool(exported) and exported == last.recipe.last_step
+    trained = bool(exported) and exported == last.recipe.steps
     model = last.finished_model() if trained else None
-    return Status(step, trained, last.finished_results(model) if model else None)
+    return Status(step, trained, last.scores.stored(model) if model else None)
 
 
 def _plan(
@@ -103,8 +107,8 @@ def _plan(
     if (side := store.split("train").images.shape[1]) != data.image_size:
         raise InputError(f"{store.name} has {side} px images, so config.data.image_size is fixed.")
     stages = _stages(config, workdir, store, start)
-    last_step = stages[0].recipe.last_step  # Every stage has the same data and schedule.
-    stages[0].check_scoring()
+    last_step = stages[0].recipe.steps  # Every stage has the same data and schedule.
+    stages[0].scores.check()
 
     configs = [*(stage.config for stage in stages[:-1]), config]
     images = len(stages[0].base.images)
@@ -137,12 +141,13 @@ def _stages(config: ConfigDict, workdir: Path, store: Store, start: Model | None
         return [Stage(config, workdir, store, start)]
     stages, teacher, last = [], config.teacher.path, config.teacher.generations
     for number in range(1 if teacher else 0, last + 1):
-        own = copy.deepcopy(config)
-        own.teacher.update(path=teacher, generations=1)
+        stage = copy.deepcopy(config)
+        stage.teacher.update(path=teacher, generations=1)
         if number == 0:  # With no teacher to share it, the class loss has its whole weight.
-            own.teacher.update(kind="none", ramp=False)
-            own.loss.update({"class": 1.0} | dict.fromkeys(TEACHER_TERMS, 0.0))
+            stage.teacher.update(kind="none", ramp=False)
+            taught = (name for name, term in make_terms(config).items() if term.needs_teacher)
+            stage.loss.update({"class": 1.0} | dict.fromkeys(taught, 0.0))
         folder = workdir if number == last else workdir / "stages" / str(number)
-        stages.append(Stage(own, folder, store, start))
+        stages.append(Stage(stage, folder, store, start))
         teacher = str(folder)
     return stages

@@ -6,7 +6,7 @@ from jax import Array
 from ml_collections import ConfigDict
 
 from fsl_jax.data.augment import Augment
-from fsl_jax.errors import InputError, choose
+from fsl_jax.errors import InputError
 from fsl_jax.methods.views import pretext
 from fsl_jax.methods.views.affine import AffineSet
 from fsl_jax.methods.views.sampled import SampledSet
@@ -19,6 +19,7 @@ from fsl_jax.methods.views.transforms import (
     ZOOMED_WIDE,
     TransformSet,
 )
+from fsl_jax.plugins import Registry
 
 
 class ViewSet(Protocol):
@@ -42,7 +43,7 @@ class ViewSet(Protocol):
         """uint8 [B, H, W, 3] to pixels [B, M, H, W, 3] from 0 to 255, and their labels [B, M]."""
 
 
-VIEW_SETS: dict[str, ViewSet] = {
+_SHIPPED: dict[str, ViewSet] = {
     "standard": TransformSet((WHOLE,), turns=1),
     "m3": TransformSet((WHOLE, WIDE, TALL), turns=1),
     "m4": TransformSet((WHOLE,), turns=4),
@@ -57,11 +58,12 @@ VIEW_SETS: dict[str, ViewSet] = {
     "context": pretext.PretextSet(pretext.context, labels=8),
     "jigsaw": pretext.PretextSet(pretext.jigsaw, labels=pretext.JIGSAW_PERMUTATIONS),
 }
+VIEW_SETS = Registry("view set", _SHIPPED)
 
 
 def view_set(config: ConfigDict) -> ViewSet:
     """The set that `config.views` names, or the sample of it that `config.sampling` asks for."""
-    views, copies = choose("view set", config.views, VIEW_SETS), config.sampling.copies
+    views, copies = VIEW_SETS[config.views], config.sampling.copies
     if copies is None or copies == views.copies:
         return views
     if not isinstance(views, TransformSet | AffineSet):

@@ -3,6 +3,7 @@
 import functools
 
 import flax.linen as nn
+import jax.numpy as jnp
 from jax import Array
 
 from fsl_jax.models.dropout import drop_block, dropout
@@ -29,13 +30,15 @@ class Block(nn.Module):
 class ResNet12(nn.Module):
     """[N, H, W, 3] images, at least 16 px a side, to [N, widths[-1]] features."""
 
-    widths: tuple[int, ...]
-    drop_rate: float
+    widths: tuple[int, ...] = (64, 160, 320, 640)
+    drop_rate: float = 0.1
+    dropblock_ramp_steps: int = 40_000  # DropBlock's rate rises from 0 over so many steps.
     remat: bool = False
 
     @nn.compact
-    def __call__(self, x: Array, *, train: bool, ramp: Array) -> Array:
+    def __call__(self, x: Array, *, train: bool, step: Array | int) -> Array:
         block = max(x.shape[1] // 16, 1)  # 2 at 32 px and 5 at 84 px, as in the authors' code.
+        ramp = jnp.minimum(step / self.dropblock_ramp_steps, 1)
         for number, width in enumerate(self.widths, start=1):
             x = recomputed(Block, self.remat)(width, name=f"block_{number}")(x, train)
             if train and self.drop_rate:

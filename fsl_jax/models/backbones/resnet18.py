@@ -32,12 +32,12 @@ class Block(nn.Module):
 class ResNet18(nn.Module):
     """[N, H, W, 3] images to [N, widths[-1]] features, which `drop_rate` applies to."""
 
-    widths: tuple[int, ...]
-    drop_rate: float
+    widths: tuple[int, ...] = (64, 128, 256, 512)
+    drop_rate: float = 0.0
     remat: bool = False
 
     @nn.compact
-    def __call__(self, x: Array, *, train: bool, ramp: Array) -> Array:
+    def __call__(self, x: Array, *, train: bool, step: Array | int) -> Array:
         x = stem(x, self.widths[0], train=train)
         block = recomputed(Block, self.remat)
         for stage, width in enumerate(self.widths, start=1):

@@ -30,12 +30,12 @@ class Bottleneck(nn.Module):
 class ResNet50(nn.Module):
     """[N, H, W, 3] images to [N, widths[-1]] features, which `drop_rate` applies to."""
 
-    widths: tuple[int, ...]
-    drop_rate: float
+    widths: tuple[int, ...] = (256, 512, 1024, 2048)
+    drop_rate: float = 0.0
     remat: bool = False
 
     @nn.compact
-    def __call__(self, x: Array, *, train: bool, ramp: Array) -> Array:
+    def __call__(self, x: Array, *, train: bool, step: Array | int) -> Array:
         x = stem(x, max(self.widths[0] // 4, 1), train=train)
         block = recomputed(Bottleneck, self.remat)
         for stage, (width, depth) in enumerate(zip(self.widths, _DEPTHS, strict=True), start=1):

@@ -31,12 +31,12 @@ class Block(nn.Module):
 class WideResNet28(nn.Module):
     """[N, H, W, 3] images to features. The widths are the stem's and the three stages'."""
 
-    widths: tuple[int, ...]
-    drop_rate: float
+    widths: tuple[int, ...] = (16, 160, 320, 640)
+    drop_rate: float = 0.3
     remat: bool = False
 
     @nn.compact
-    def __call__(self, x: Array, *, train: bool, ramp: Array) -> Array:
+    def __call__(self, x: Array, *, train: bool, step: Array | int) -> Array:
         x = Conv(self.widths[0], name="conv_stem")(x)
         block = recomputed(Block, self.remat)
         for stage, width in enumerate(self.widths[1:], start=1):

@@ -11,12 +11,16 @@ import numpy as np
 
 from fsl_jax import files
 from fsl_jax.config import load_config
+from fsl_jax.data.augment import Augment
 from fsl_jax.data.benchmarks import BENCHMARKS
 from fsl_jax.errors import InputError, choose
-from fsl_jax.models.export import load_model, save_model
+from fsl_jax.models.backbones.resnet12 import ResNet12
+from fsl_jax.models.export import read_model, save_model
+from fsl_jax.models.heads import HeadSpec
 from fsl_jax.models.model import Model, Preprocessing
-from fsl_jax.models.network import Architecture, Network
-from fsl_jax.models.pytorch_weights import imported_origin, translate
+from fsl_jax.models.network import Network
+from fsl_jax.models.origin import Origin, default_origin
+from fsl_jax.models.pytorch_weights import translate
 
 _DATA = {
     name: BENCHMARKS[name] for name in ("cifar_fs", "fc100", "mini_imagenet", "tiered_imagenet")
@@ -74,29 +78,28 @@ def convert(checkpoint: files.PathLike, data: str, output: files.PathLike) -> Mo
     ]
     transforms, dimensions = (len(state.get(f"{h}_head.{last}.bias", ())) for h in ("eq", "inv"))
     widths = tuple(len(state.get(f"layer{n}.0.bn1.bias", (0,))) for n in range(1, 5))
-    config.model.update(widths=widths, head_layers=last // 3)
-    architecture = Architecture(
-        **config.model,
-        classes=count,
-        transforms=transforms,
-        invariant_dimensions=dimensions,
-    )
+    specs = {
+        "classifier": HeadSpec(count),
+        "equivariance_head": HeadSpec(transforms, hidden_layers=last // 3),
+        "invariance_head": HeadSpec(dimensions, hidden_layers=last // 3),
+    }
+    network = Network(ResNet12(widths), {name: s for name, s in specs.items() if s.outputs})
+    jitter = 0.0 if transforms else config.augment.jitter  # Only RFS jitters its support images.
+    origin = default_origin(data, Augment(config.augment.padding, jitter, flip=True))
     views = f"m{transforms}" if transforms else "standard"
-    origin = imported_origin(path.name, data, views, config.augment.padding)
-    origin["splits"] = splits
-    origin["support"]["augment"]["jitter"] = 0.0 if transforms else config.augment.jitter
+    origin.update({"imported": path.name, "splits": splits, "views": views})
     origin["source_sha256"] = hashlib.sha256(path.read_bytes()).hexdigest()
     preprocessing = Preprocessing(benchmark.size, config.data.mean, config.data.std)
-    variables = translate(state, [*_LAYERS, *heads], architecture, str(path))
+    variables = translate(state, [*_LAYERS, *heads], network, str(path))
 
     if files.names_in(folder) and not _holds(folder, origin):
         raise InputError(f"{folder} is not empty. Choose another `output`.")
-    model = Model(Network(architecture), variables, preprocessing, classes, origin)
+    model = Model(network, variables, preprocessing, classes, origin)
     save_model(model, folder)
-    return load_model(folder)
+    return read_model(folder)
 
 
-def _holds(folder: Path, origin: dict) -> bool:
+def _holds(folder: Path, origin: Origin) -> bool:
     """Whether it is this very conversion's."""
     try:
         return files.read_json(folder / "model.json")["origin"] == origin

@@ -1,0 +1,57 @@
+"""Reads what earlier releases wrote. The rest of the package knows only today's formats."""
+
+from typing import Any
+
+from fsl_jax.keys import KEYS
+
+Json = dict[str, Any]
+
+
+def run_record(record: Json) -> Json:
+    """Fills in the keys that a workdir's `config.json` lacks because they came later.
+
+    A new key's default must therefore do what was done before the key existed.
+    """
+    # Version 0.1 had only benchmarks, each at one size.
+    sizes = {"glyphs": 16, "mini_imagenet": 84, "tiered_imagenet": 84}
+    record["data"].setdefault("image_size", sizes.get(record["data"]["name"], 32))
+    for name, key in KEYS.items():
+        group, _, leaf = name.rpartition(".")
+        (record.setdefault(group, {}) if group else record).setdefault(leaf, key.plain_default)
+    return record
+
+
+def architecture(saved: Json, version: int) -> Json:
+    """A `model.json`'s architecture. Format 1 had one set of fields for all backbones and heads."""
+    if version > 1:
+        return saved
+    arguments = {"widths": saved["widths"], "drop_rate": saved["drop_rate"]}
+    if saved["backbone"] == "resnet12":
+        arguments["dropblock_ramp_steps"] = saved["dropblock_ramp_steps"]
+    joint = saved["transforms"] if saved.get("joint_labels") else 0
+    hidden = {"hidden_layers": saved["head_layers"]}
+    classifier = {"cosine_scale": saved.get("cosine_scale"), "transforms": joint}
+    heads = {
+        "classifier": {"outputs": saved["classes"], **classifier},
+        "equivariance_head": {"outputs": saved["transforms"] - joint, **hidden},
+        "invariance_head": {"outputs": saved["invariant_dimensions"], **hidden},
+    }
+    heads = {name: head for name, head in heads.items() if head["outputs"]}
+    return {"backbone": saved["backbone"], "arguments": arguments, "heads": heads}
+
+
+def restore_state(read: Any, like: Any, version: int) -> Any:
+    """A train state shaped as `like`, by `read(template)` from a checkpoint of any format.
+
+    Format 1 had fields for BatchNorm's statistics and for IER's memory bank.
+    """
+    if version > 1:
+        return read(like)
+    unchanged = "step", "params", "opt_state", "teacher"
+    template = {name: getattr(like, name) for name in unchanged}
+    saved = read(template | like.collections | {"bank": like.terms.get("invariance")})
+    return like.replace(
+        **{name: saved[name] for name in unchanged},
+        collections={"batch_stats": saved["batch_stats"]},
+        terms=dict.fromkeys(like.terms, saved["bank"]),
+    )

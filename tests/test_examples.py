@@ -1,0 +1,82 @@
+"""The files of docs/examples, used as a user would: copied elsewhere, and from a new process."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from helpers import read_metrics
+
+from fsl_jax.cli.main import main
+from fsl_jax.methods.optimizers import OPTIMIZERS
+from fsl_jax.methods.terms import TERMS
+from fsl_jax.methods.views.sets import VIEW_SETS
+from fsl_jax.models.backbones import BACKBONES
+
+pytestmark = pytest.mark.usefixtures("quick_compiler", "accelerator_conv")
+
+FOLDER = Path(__file__).parents[1] / "docs" / "examples"
+METRICS = {
+    "center_loss": {"class", "center", "center_norm"},
+    "colour_views": {"class", "equivariance"},
+    "convnet": {"class"},
+    "episodic": {"prototypes", "prototypes_accuracy"},
+}
+SHORT = {
+    "max_steps": 4,
+    "log_every": 1,
+    "model.widths": "4,4,4,8",
+    "eval.episodes": 5,
+    "eval.every": 0,
+    "eval.support_copies": 0,
+}
+
+
+def forget_added_pieces():
+    """Leaves the registries as a new process finds them."""
+    for registry in BACKBONES, OPTIMIZERS, TERMS, VIEW_SETS:
+        for name in registry.keys() - registry.shipped:
+            del registry[name]
+
+
+@pytest.fixture(autouse=True)
+def new_process():
+    yield
+    forget_added_pieces()
+
+
+def test_every_example_is_tested():
+    assert {path.stem for path in FOLDER.glob("*.py")} == set(METRICS)
+
+
+@pytest.mark.parametrize("name", METRICS)
+def test_it_trains_resumes_and_is_scored_and_reported(name, data_dir, tmp_path, capsys):
+    file = Path(shutil.copy(FOLDER / f"{name}.py", tmp_path))
+    run, scores, page = tmp_path / "run", tmp_path / "scores.json", tmp_path / "report.html"
+
+    def command(*arguments):
+        forget_added_pieces()
+        return main([*arguments, f"--data_dir={data_dir}"])
+
+    def train(workdir, **changes):
+        keys = [f"--config.{key}={value}" for key, value in (SHORT | changes).items()]
+        assert not command(
+            "train", f"--config={file}:cifar_fs,small", f"--workdir={workdir}", *keys
+        )
+        return (workdir / "model" / "weights.safetensors").read_bytes()
+
+    assert train(run, max_steps=2) != train(tmp_path / "unbroken") == train(run)
+    common = {"step", "loss", "learning_rate", "images_per_second", "data_wait"}
+    assert set(read_metrics(run)[-1]) == common | METRICS[name]
+    assert (run / "config_file.py").read_text() == file.read_text()
+
+    evaluate = "evaluate", f"--model={run}", "--episodes=5", f"--output={scores}"
+    if name == "convnet":  # The workdir has a copy of the file, and must not run it unasked.
+        capsys.readouterr()
+        assert command(*evaluate) == 2
+        assert "unknown backbone 'convnet'" in capsys.readouterr().err
+    assert not command(*evaluate, f"--plugin={file}")
+    stored, measured = (json.loads(p.read_text())["scores"] for p in (run / "results.json", scores))
+    assert stored == measured
+    assert not command("report", str(run), "--episodes=5", f"--output={page}", f"--plugin={file}")
+    assert "t-SNE" in page.read_text()
