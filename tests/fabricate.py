@@ -14,7 +14,7 @@ CLASSES = {"mini_imagenet": MINI_IMAGENET, "tiered_imagenet": TIERED_IMAGENET}
 
 
 def copy_of(name, classes=3, per_class=2, size=84):
-    """By split, a shuffled list of (class, image). The images are coloured blocks."""
+    """For each split, a shuffled list of (class, image). The images are coloured blocks."""
     rng, copy = np.random.default_rng(0), {}
     for split, names in CLASSES[name].items():
         labels = rng.permutation(np.repeat(names[:classes], per_class)).tolist()
@@ -51,7 +51,7 @@ def python2_pickle(content):
 
 
 def _numbered(examples, first=0):
-    """Names in the order of their numbers, which is not their own; labels; images."""
+    """Returns the class names in the order of their numbers, which is random, labels and images."""
     names = list(dict.fromkeys(name for name, _ in examples))
     labels = [first + names.index(name) for name, _ in examples]
     return names, labels, np.stack([image for _, image in examples])
@@ -143,7 +143,10 @@ def ravi_images(folder, copy):
 
 
 def ilsvrc_files(ranked):
-    """(class, file name, content), with others between. As text, the numbers sort otherwise."""
+    """Yields (class, file name, content) for the listed images and for others between them.
+
+    The files' numbers sort differently as text, so a reader that sorts them so would fail.
+    """
     other = encode(np.zeros((9, 7, 3), np.uint8))
     yield "n00000001", "n00000001_5.JPEG", other
     for (name, rank), image in ranked.items():
@@ -177,7 +180,7 @@ def example(**features):
 
 
 def tfrecords(records):
-    """The checksums are only stand-ins."""
+    """The bytes of a TFRecord file. Its checksums are not real ones."""
     framed = (struct.pack("<QI", len(r), 0) + r + struct.pack("<I", sum(r)) for r in records)
     return b"".join(framed)
 
@@ -223,7 +226,7 @@ def _write_array_record(path, records):
 
 
 def meta_image(label, number):
-    """A JPEG whose colour is mostly its class's, and whose size is its own."""
+    """A JPEG whose colour depends on its class, and whose height depends on its number."""
     colour = np.random.default_rng(label).integers(0, 226, 3)
     noise = np.random.default_rng([label, number]).integers(0, 30, (20 + number % 9, 31, 3))
     return encode((colour + noise).astype(np.uint8), "JPEG")
@@ -245,12 +248,12 @@ def meta_dataset(folder, per_class=4):
     keys, names = ("TRAIN", "VALID", "TEST"), [f"n{n:08}" for n in range(36)]
     graphs, counts = {}, {}
     for place, key in enumerate(keys):
-        own = names[12 * place :][:12]
-        # "pair" is too small for episodes, and own[4] has two parents.
-        children = {"root": ["left", "right"], "left": own[:5], "right": [*own[4:10], "pair"]}
-        children |= {"pair": own[10:]} | {name: [] for name in own}
+        leaves = names[12 * place :][:12]
+        # "pair" is too small for episodes, and leaves[4] has two parents.
+        children = {"root": ["left", "right"], "left": leaves[:5], "right": [*leaves[4:10], "pair"]}
+        children |= {"pair": leaves[10:]} | {name: [] for name in leaves}
         graphs[key] = [{"wn_id": node, "children_ids": ids} for node, ids in children.items()]
-        counts[key] = {name: per_class + names.index(name) % 3 for name in own}
+        counts[key] = {name: per_class + names.index(name) % 3 for name in leaves}
     kind = "HierarchicalDatasetSpecification"
     write("ilsvrc_2012", kind, names, split_subgraphs=graphs, images_per_class=counts)
     write(

@@ -24,8 +24,8 @@ def served(tmp_path, monkeypatch):
         threading.Thread(target=server.serve_forever).start()
         url = f"http://127.0.0.1:{server.server_port}/{archive.name}"
         monkeypatch.setattr(download, "CIFAR100_URL", url)
-        known = {url: checksums.compute_url_info(archive)}
-        monkeypatch.setattr(checksums, "get_all_url_infos", lambda: dict(known))
+        infos = {url: checksums.compute_url_info(archive)}
+        monkeypatch.setattr(checksums, "get_all_url_infos", lambda: dict(infos))
         yield archive
         server.shutdown()
 
@@ -42,9 +42,9 @@ def test_downloads_once_without_tensorflow(served, tmp_path):
     assert "tensorflow" not in sys.modules
 
 
-@pytest.mark.parametrize("spoil", [lambda path: path.write_text("<html>"), lambda p: p.unlink()])
-def test_a_bad_download_is_not_kept(served, spoil, tmp_path):
-    spoil(served)
+@pytest.mark.parametrize("damage", [lambda path: path.write_text("<html>"), lambda p: p.unlink()])
+def test_a_bad_download_is_not_kept(served, damage, tmp_path):
+    damage(served)
     with pytest.raises(InputError, match="could not be downloaded"):
         prepare("cifar_fs")
     assert not list((tmp_path / "data" / "downloads").iterdir())

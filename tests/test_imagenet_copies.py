@@ -35,7 +35,7 @@ def assert_holds(store, copy, named=True):
             expected.setdefault(label, []).append(image.tobytes())
         for images in expected.values():
             images.sort(key=lambda image: hashlib.sha256(image).digest())
-        stored = [[x.tobytes() for x in own] for own in np.split(split.images, split.starts[1:])]
+        stored = [[x.tobytes() for x in xs] for xs in np.split(split.images, split.starts[1:])]
         assert sorted(stored) == sorted(expected.values())
         assert (dict(zip(split.classes, stored, strict=True)) == expected) == named
 
@@ -49,7 +49,7 @@ def packed(write, kind):
 
 
 def frn_name(name):
-    """Its numbers start again in each split."""
+    """FRN's folders have numbers for names, and those start again in each split."""
     (place,) = (names.index(name) for names in make.CLASSES[TIERED].values() if name in names)
     return f"0_{place}"
 
@@ -122,7 +122,7 @@ def test_numbers_and_the_order_of_rows_do_not_reach_the_fingerprint(folder, tmp_
     assert prepare(MINI, other).fingerprint == one.fingerprint
 
 
-def test_rens_npz_beside_his_own_labels_is_bgr_too(folder):
+def test_npz_files_beside_rens_labels_are_bgr_too(folder):
     make.tiered_pngs(make.tiered_npz(folder, copy := copy_of(TIERED)), copy)
     for path in folder.glob("*_png.pkl"):
         path.unlink()
@@ -170,7 +170,7 @@ def test_lists_saved_by_a_spreadsheet(resave, folder):
 def test_lists_may_lie_elsewhere_and_name_ilsvrcs_files(folder, tmp_path):
     ranked = make.ravi_lists(tmp_path / "lists", copy := copy_of(MINI))
     make.ilsvrc_folder(folder, make.ilsvrc_files(ranked))
-    with pytest.raises(InputError, match="three CSV files as --csv_dir"):
+    with pytest.raises(InputError, match="three CSV files as `csv_dir`"):
         prepare(MINI, folder)
     assert_holds(prepare(MINI, folder, csv_dir=tmp_path / "lists"), copy)
     for split, examples in copy.items():
@@ -186,18 +186,24 @@ def test_the_published_lists_choose_600_of_each_class(tmp_path):
     for split in BENCHMARKS[MINI].classes:
         packed = SHARED / "data" / "mini_imagenet_csv" / f"{split}.csv.gz"
         (tmp_path / split).write_bytes(gzip.decompress(packed.read_bytes()))
-    homes = {name: split for split, names in BENCHMARKS[MINI].classes.items() for name in names}
-    files = [Picture(None, c, c, f"{c}_{n}.JPEG") for c in homes for n in range(1300, 0, -1)]
-    _, chosen = ravi.select({split: tmp_path / split for split in set(homes.values())}, files)
-    assert sorted((p.label, p.split) for p in chosen) == sorted([*homes.items()] * 600)
+    split_of_class = {
+        name: split for split, names in BENCHMARKS[MINI].classes.items() for name in names
+    }
+    files = [
+        Picture(None, c, c, f"{c}_{n}.JPEG") for c in split_of_class for n in range(1300, 0, -1)
+    ]
+    _, chosen = ravi.select(
+        {split: tmp_path / split for split in set(split_of_class.values())}, files
+    )
+    assert sorted((p.label, p.split) for p in chosen) == sorted([*split_of_class.items()] * 600)
     assert "n01532829_5.JPEG" in {picture.name for picture in chosen}
 
 
-def spoilt(write, pattern, spoil, name=MINI):
+def damaged(write, pattern, damage, name=MINI):
     def run(folder):
         write(folder, copy_of(name))
         path = min(folder.glob(pattern))
-        path.write_bytes(spoil(path.read_bytes())) if spoil else path.unlink()
+        path.write_bytes(damage(path.read_bytes())) if damage else path.unlink()
 
     return run
 
@@ -225,18 +231,22 @@ UNNAMED = functools.partial(make.rfs_pickles, named=False)
 @pytest.mark.parametrize(
     ("name", "write", "message"),
     [
-        (MINI, spoilt(make.rfs_pickles, TEST_PICKLE, lambda b: HTML), r"test\.pickle.*a web page"),
-        (MINI, spoilt(make.rfs_pickles, TEST_PICKLE, lambda b: b[:9000]), r"test\.pickle is not a"),
-        (MINI, spoilt(make.rfs_pickles, TEST_PICKLE, lambda b: b""), "ends too soon"),
-        (MINI, spoilt(make.rfs_pickles, TEST_PICKLE, None), "has no test file beside it"),
-        (MINI, spoilt(make.ren_cache, "*", lambda b: pickle.dumps({})), "holds no images that"),
-        (MINI, spoilt(make.ren_cache, "*", lambda b: pickle.dumps(print)), "asks to run builtins"),
+        (MINI, damaged(make.rfs_pickles, TEST_PICKLE, lambda b: HTML), r"test\.pickle.*a web page"),
+        (
+            MINI,
+            damaged(make.rfs_pickles, TEST_PICKLE, lambda b: b[:9000]),
+            r"test\.pickle is not a",
+        ),
+        (MINI, damaged(make.rfs_pickles, TEST_PICKLE, lambda b: b""), "ends too soon"),
+        (MINI, damaged(make.rfs_pickles, TEST_PICKLE, None), "has no test file beside it"),
+        (MINI, damaged(make.ren_cache, "*", lambda b: pickle.dumps({})), "holds no images that"),
+        (MINI, damaged(make.ren_cache, "*", lambda b: pickle.dumps(print)), "asks to run builtins"),
         (MINI, changed(make.ren_cache, dict, size=32), r"\[32, 32, 3\], not \[84, 84, 3\]"),
         (MINI, changed(make.ren_cache, shares_a_class), r"class 'n\d+' in both train and test"),
         (MINI, changed(make.split_folders, shares_a_class), "Keep it in one of them"),
         (MINI, changed(UNNAMED, lambda c: c | {"test": c["val"]}), "a class in both val and test"),
         (MINI, lambda f: save(f / "train/apple/1.png", b""), "among classes of CIFAR-100"),
-        (MINI, spoilt(make.rfs_pickles, TEST_PICKLE, lambda b: b[:8]), r"test\.pickle is not a"),
+        (MINI, damaged(make.rfs_pickles, TEST_PICKLE, lambda b: b[:8]), r"test\.pickle is not a"),
         (MINI, lambda f: [make.ren_cache(f / x, copy_of(MINI)) for x in "ab"], "two data sets"),
         (MINI, changed(make.split_folders, by_image), "timm/mini-imagenet is not"),
         (MINI, changed(make.split_folders, timm_regrouped), "650 images.*timm/mini-imagenet"),
@@ -244,15 +254,19 @@ UNNAMED = functools.partial(make.rfs_pickles, named=False)
         (MINI, changed(make.split_folders, dict, TIERED), "another benchmark, or another division"),
         (MINI, changed(make.split_folders, lambda c: c | {"val": []}), "no images for 94 of"),
         (TIERED, changed(UNNAMED, dict, classes=64, per_class=1), "looks like mini_imagenet"),
-        (MINI, spoilt(make.split_folders, "val/*/*", lambda b: b[:99]), r"val/n\d+/\d\.png"),
-        (MINI, spoilt(make.ravi_images, "images/*", None), r"train\.csv, line 2, lists n0153"),
-        (MINI, spoilt(make.ravi_images, "val.csv", None), r"val\.csv is missing"),
-        (MINI, spoilt(make.ravi_images, "val.csv", lambda b: HTML), "lists none of"),
-        (MINI, spoilt(make.ravi_images, "val.csv", lambda b: b + b[15:]), "line 8.* second time"),
-        (MINI, spoilt(make.ravi_images, "val.csv", lambda b: b[:-2] + b"0"), "line 7, should hold"),
-        (MINI, spoilt(mini_ilsvrc, "train/n0153*/*", None), "has only 3 files there"),
-        (TIERED, spoilt(make.tiered_npz, "val*npz", lambda b: b[:-99], TIERED), "not a whole npz"),
-        (TIERED, spoilt(make.tiered_npz, "val*pkl", None, TIERED), r"val_labels\.pkl: no such"),
+        (MINI, damaged(make.split_folders, "val/*/*", lambda b: b[:99]), r"val/n\d+/\d\.png"),
+        (MINI, damaged(make.ravi_images, "images/*", None), r"train\.csv, line 2, lists n0153"),
+        (MINI, damaged(make.ravi_images, "val.csv", None), r"val\.csv is missing"),
+        (MINI, damaged(make.ravi_images, "val.csv", lambda b: HTML), "lists none of"),
+        (MINI, damaged(make.ravi_images, "val.csv", lambda b: b + b[15:]), "line 8.* second time"),
+        (
+            MINI,
+            damaged(make.ravi_images, "val.csv", lambda b: b[:-2] + b"0"),
+            "line 7, should hold",
+        ),
+        (MINI, damaged(mini_ilsvrc, "train/n0153*/*", None), "has only 3 files there"),
+        (TIERED, damaged(make.tiered_npz, "val*npz", lambda b: b[:-99], TIERED), "not a whole npz"),
+        (TIERED, damaged(make.tiered_npz, "val*pkl", None, TIERED), r"val_labels\.pkl: no such"),
         (TIERED, lambda folder: save(folder / "n01440764.tar", b""), "holds only archives"),
     ],
 )

@@ -68,7 +68,7 @@ def test_layouts(folders, expected, tmp_path):
 )
 def test_splits_never_become_classes_unless_that_is_asked_for(folders, tmp_path):
     for depth in None, 2:
-        with pytest.raises(InputError, match=r"look like splits.*--class_depth=1"):
+        with pytest.raises(InputError, match=r"look like splits.*`class_depth` to 1"):
             classes(fill(tmp_path, folders), class_depth=depth)
     assert len(classes(tmp_path, class_depth=1)) > 1
 
@@ -77,7 +77,7 @@ def test_classes_two_levels_down(tmp_path, capsys):
     fill(tmp_path, "greek/1,greek/2,greek/2/more,latin/1")
     assert classes(tmp_path) == {"greek": 3, "latin": 1}
     note = capsys.readouterr().err
-    assert all(part in note for part in ("merged", "greek/2, latin/1", "3 a", "--class_depth=2"))
+    assert all(part in note for part in ("merged", "greek/2, latin/1", "3 a", "`class_depth` to 2"))
     assert classes(tmp_path, class_depth=2) == {"greek/1": 1, "greek/2": 2, "latin/1": 1}
 
 

@@ -8,6 +8,7 @@ import sys
 import tarfile
 import types
 import zipfile
+from pathlib import Path
 
 import fabricate
 import numpy as np
@@ -92,8 +93,8 @@ def test_every_form_gives_the_same_store(write, tmp_path):
     for split in store.splits.values():
         assert list(split.classes) == sorted(split.classes)
         for name, stored in zip(split.classes, split.images.reshape(-1, 2, 32, 32, 3), strict=True):
-            own = images[labels == NAMES.index(name)]
-            expected = sorted(own, key=lambda image: hashlib.sha256(image.tobytes()).digest())
+            of_class = images[labels == NAMES.index(name)]
+            expected = sorted(of_class, key=lambda image: hashlib.sha256(image.tobytes()).digest())
             np.testing.assert_array_equal(stored, expected)
     other = prepare("cifar_fs", write_binary_archive(tmp_path), data_dir=tmp_path / "other")
     assert store.fingerprint == other.fingerprint
@@ -144,7 +145,7 @@ def test_a_partial_copy_with_other_numbers_is_read_without_names(tmp_path):
     assert all(name.startswith("unnamed") for name in store.split("test").classes)
 
 
-def parted_folders(folder):
+def train_and_test_folders(folder):
     for number, (image, label) in enumerate(zip(*fake_cifar(2), strict=True)):
         path = folder / "copy" / ("test" if number < 100 else "train") / NAMES[label] / "0.png"
         path.parent.mkdir(parents=True)
@@ -152,7 +153,9 @@ def parted_folders(folder):
     return folder
 
 
-@pytest.mark.parametrize("write", [write_binary_archive, write_python_archive, parted_folders])
+@pytest.mark.parametrize(
+    "write", [write_binary_archive, write_python_archive, train_and_test_folders]
+)
 def test_cifar100_keeps_its_own_train_and_test_images(write, tmp_path):
     store = prepare("cifar100", write(tmp_path))
     images, labels = fake_cifar(2)
@@ -172,6 +175,18 @@ def test_sixteen_bit_images_are_scaled(tmp_path):
     root = write_folders(tmp_path, per_class=1)
     Image.fromarray(np.full((32, 32), 100 * 257, np.uint16)).save(next(root.glob("apple/*")))
     assert (prepare("cifar_fs", root).split("train").images[0] == 100).all()
+
+
+def test_the_configs_can_read_the_sizes_without_slow_imports():
+    program = "import sys, fsl_jax.data.benchmarks; print(*sys.modules)"
+    run = subprocess.run(
+        [sys.executable, "-c", program],
+        cwd=Path(__file__).parents[1],
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert not {"jax", "numpy", "PIL"} & set(run.stdout.split())
 
 
 def test_first_takes_the_start_of_each_class(data_dir):
@@ -203,19 +218,19 @@ def test_someone_elses_files_are_not_overwritten(tmp_path):
     assert list(snapshot(tmp_path / "cifar_fs").values()) == [b"mine"]
 
 
-def spoilt_archive(spoil):
+def damaged_archive(damage):
     def write(folder):
         path = write_binary_archive(folder)
-        path.write_bytes(spoil(path.read_bytes()))
+        path.write_bytes(damage(path.read_bytes()))
         return path
 
     return write
 
 
-def spoilt_folders(spoil):
+def damaged_folders(damage):
     def write(folder):
         root = write_folders(folder)
-        spoil(root / "fox")
+        damage(root / "fox")
         return root
 
     return write
@@ -256,20 +271,20 @@ def too_many(fox):
     [
         (lambda folder: folder / "absent", "absent does not exist"),
         (lambda folder: folder, "no images for 100 of"),
-        (spoilt_archive(lambda b: b[: len(b) // 2]), "not a whole zip or tar"),
-        (spoilt_archive(lambda b: b[:9999] + b"flip" + b[10003:]), "not a whole zip or tar"),
-        (spoilt_archive(lambda b: b"<html>Not found</html>"), "it is a web page"),
+        (damaged_archive(lambda b: b[: len(b) // 2]), "not a whole zip or tar"),
+        (damaged_archive(lambda b: b[:9999] + b"flip" + b[10003:]), "not a whole zip or tar"),
+        (damaged_archive(lambda b: b"<html>Not found</html>"), "it is a web page"),
         (lambda folder: write_tar(folder / "a.tar.gz", {"b": b""}), "a.tar.gz has no images"),
         (pickle_that_calls_a_function, "asks to run .*getcwd"),
-        (spoilt_folders(shutil.rmtree), "no images for 1 of .*: fox"),
-        (spoilt_folders(lambda fox: (fox / "x.png").write_text("no")), r"cannot read .*x\.png"),
-        (spoilt_folders(lambda fox: Image.new("L", (8, 9)).save(fox / "x.png")), "8×9 px"),
+        (damaged_folders(shutil.rmtree), "no images for 1 of .*: fox"),
+        (damaged_folders(lambda fox: (fox / "x.png").write_text("no")), r"cannot read .*x\.png"),
+        (damaged_folders(lambda fox: Image.new("L", (8, 9)).save(fox / "x.png")), "8×9 px"),
         (escaping_zip, "would write outside its folder"),
         (lambda folder: write_tar(folder / "a.tar.gz", {"../../b": b""}), "would write outside"),
         (tar_cut_between_members, "ends too soon"),
         (class_in_two_splits, "the class 'fox' in both test and val"),
         (lambda folder: write_pickles(folder) / "FC100", "60 / 20 / 20 .* looks like fc100"),
-        (spoilt_folders(too_many), "602 images of 'fox'"),
+        (damaged_folders(too_many), "602 images of 'fox'"),
     ],
 )
 def test_a_bad_source_is_named_and_leaves_no_store(write, message, tmp_path):

@@ -244,7 +244,7 @@ def test_copies_make_no_class_too_short_and_never_meet_across_an_episode():
     assert (split.labels[episodes.query] == split.labels[episodes.support[..., :1]]).all()
     for queries in episodes.query, unbalanced_queries(split, episodes, 0):
         for rows in zip(episodes.support, queries, strict=True):
-            support, query = ({x.tobytes() for x in split.images[own.ravel()]} for own in rows)
+            support, query = ({x.tobytes() for x in split.images[r.ravel()]} for r in rows)
             assert (len(support), support & query) == (6, set())
     with pytest.raises(InputError, match="'a' has 3"):
         Protocol(ways=3, shots=(3,), queries=1, **common).check(split)

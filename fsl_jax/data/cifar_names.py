@@ -2,13 +2,11 @@
 
 from collections.abc import Mapping
 
-from fsl_jax.data.class_splits import CIFAR_FS
+from fsl_jax.data.class_splits import CIFAR100_NAMES
 from fsl_jax.data.formats import Label
 
-NAMES = sorted(name for names in CIFAR_FS.values() for name in names)  # By CIFAR-100's own labels.
-
-# For each, how the least SHA-256 of its images begins.
-_MARKS = """
+# For each of CIFAR100_NAMES, the start of the smallest SHA-256 among the class's images.
+_SMALLEST_HASHES = """
     00546a42 015afa40 0063c62b 008f804e 000a6c10 003b0637 0002b72c 0010cd29 0089cd44 005c1655
     00697bb7 0018fcff 0010dc85 000e302a 00cffaca 0058e814 008ba275 002040d4 00d7eb94 000cd436
     001ae8aa 00160358 008ceff9 00081c5e 00505e0e 00f57c08 000cdcfc 00029184 00444450 0021170d
@@ -20,14 +18,18 @@ _MARKS = """
     0055f207 0019286a 00c2412d 0086423c 00971ea5 00009058 000ce670 000bb6d6 00171dce 010134ba
     000cb32e 007ba55b 00373c2f 00382c57 00ada23a 002ba39c 004cbbf2 004144f3 0146b685 005e29fe
 """
-_BY_MARK = dict(zip(_MARKS.split(), NAMES, strict=True))
+_NAME_OF_HASH = dict(zip(_SMALLEST_HASHES.split(), CIFAR100_NAMES, strict=True))
 
 
-def name_classes(least: Mapping[Label, bytes], expected: list[str]) -> dict[Label, str] | None:
-    """The names of a split's labels: by their `least` hashes or, in a partial copy, by number."""
-    by_image = {label: _BY_MARK.get(digest.hex()[:8], "") for label, digest in least.items()}
-    if all(by_image.values()):
-        return by_image
-    if set(least) == set(map(NAMES.index, expected)):
-        return {label: NAMES[int(label)] for label in least}
+def name_classes(smallest: Mapping[Label, bytes], expected: list[str]) -> dict[Label, str] | None:
+    """Names a split's numbered classes by the `smallest` SHA-256 among the images of each.
+
+    A partial copy may lack those images. Its numbers are then taken for CIFAR-100's own, provided
+    that this gives exactly the `expected` names.
+    """
+    names = {label: _NAME_OF_HASH.get(digest.hex()[:8], "") for label, digest in smallest.items()}
+    if all(names.values()):
+        return names
+    if set(smallest) == set(map(CIFAR100_NAMES.index, expected)):
+        return {label: CIFAR100_NAMES[int(label)] for label in smallest}
     return None

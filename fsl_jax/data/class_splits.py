@@ -1,11 +1,13 @@
 """Which classes each benchmark trains, validates and tests on."""
 
+import unicodedata
+
 
 def _splits(**names: str) -> dict[str, list[str]]:
     return {split: text.split() for split, text in names.items()}
 
 
-# Bertinetto et al. (2019): classes divided at random.
+# Bertinetto et al. (2019) divided CIFAR-100's classes at random.
 CIFAR_FS = _splits(
     train="""
         apple aquarium_fish bear bee bottle bowl boy bridge bus can castle caterpillar chair clock
@@ -25,7 +27,11 @@ CIFAR_FS = _splits(
     """,
 )
 
-# Oreshkin et al. (2018): classes divided by superclass.
+# CIFAR-100 numbers its classes in alphabetical order, and has all of them in both of its splits.
+CIFAR100_NAMES = sorted(name for names in CIFAR_FS.values() for name in names)
+CIFAR100 = {"train": CIFAR100_NAMES, "test": CIFAR100_NAMES}
+
+# Oreshkin et al. (2018) divided CIFAR-100's classes by superclass.
 FC100 = _splits(
     train="""
         apple aquarium_fish bed bicycle bottle bowl bridge bus can castle chair clock cloud couch
@@ -45,7 +51,16 @@ FC100 = _splits(
     """,
 )
 
-# Ravi and Larochelle (2017): WordNet ids of ILSVRC-2012.
+# The demo's classes are the Unicode names of these characters. Of two that look alike (c and C)
+# only one is used, and no test character is a rotated training character (∞ and 8).
+_CHARACTERS = {
+    "train": "ACDEFHJKLMNPQSTUVXabefhijmrt23568#%&*+=@ΓΘΞΠΣΦαγδεζηθμπστωДЖЛЧШЯ",
+    "val": "BRYg4?$ΔβλφБЙЮ£§",
+    "test": "GOkyæ{ΨΩξЉЦЫЪ¥¶€©¤±÷",
+}
+GLYPHS = {split: [unicodedata.name(c).lower() for c in text] for split, text in _CHARACTERS.items()}
+
+# Ravi and Larochelle (2017) chose these classes of ILSVRC-2012, which are given by WordNet id.
 MINI_IMAGENET = _splits(
     train="""
         n01532829 n01558993 n01704323 n01749939 n01770081 n01843383 n01910747 n02074367 n02089867
@@ -68,7 +83,7 @@ MINI_IMAGENET = _splits(
     """,
 )
 
-# Ren et al. (2018): divided by category.
+# Ren et al. (2018) divided these classes of ILSVRC-2012 by category.
 TIERED_IMAGENET = _splits(
     train="""
         n01530575 n01531178 n01532829 n01534433 n01537544 n01558993 n01560419 n01580077 n01582220

@@ -1,25 +1,21 @@
-"""From the name of some data to its store: `prepare` writes one, and `open_data` finds it."""
+"""Finds the store of a data set by its name: `prepare` writes one, and `open_data` opens it."""
 
 import contextlib
 import os
-import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 
 from fsl_jax import files
 from fsl_jax.data import meta_dataset, validate
-from fsl_jax.data.benchmarks import BENCHMARKS, Benchmark
-from fsl_jax.data.formats import Copy, archives, arrays, download, glyphs, tfds
-from fsl_jax.data.formats.tree import walk
-from fsl_jax.data.recognise import recognise
+from fsl_jax.data.benchmarks import BENCHMARKS, META_DATASET_SIZE, USER_DATA_SIZE
+from fsl_jax.data.formats import download, glyphs, tfds
+from fsl_jax.data.recognise import read_source
 from fsl_jax.data.store import Store, data_folder, is_store, read_store
-from fsl_jax.data.store_writer import piled
-from fsl_jax.data.user_data import open_own, say_classes
+from fsl_jax.data.store_writer import store_writer
+from fsl_jax.data.user_data import open_user_data, say_classes
 from fsl_jax.errors import InputError, no_such_data, unknown
-from fsl_jax.scratch import remove_abandoned, scratch_folder
+from fsl_jax.scratch import remove_abandoned
 
 _NAMES = *BENCHMARKS, meta_dataset.NAME
-_OWN_SIZE, _META_DATASET_SIZE = 84, 128  # As in the configs.
 
 
 def prepare(
@@ -29,10 +25,10 @@ def prepare(
     csv_dir: files.PathLike | None = None,
     data_dir: files.PathLike | None = None,
 ) -> Store:
-    """Reads a copy of a benchmark and writes its store. The same data again is a success.
+    """Reads a copy of a benchmark and writes its store. Preparing the same data again is fine.
 
     Args:
-        name: a benchmark's. A folder or `tfds:NAME` needs no preparing, but is checked at 84 px.
+        name: a benchmark's name. A folder or `tfds:NAME` needs no preparing, but can be checked.
         source: a folder, an archive or `tfds:NAME`, in a form that docs/data.md lists. If None,
             CIFAR-100 is downloaded.
         csv_dir: Ravi's lists of miniImageNet's images, unless they are in `source`.
@@ -45,23 +41,23 @@ def prepare(
         return store
     if name not in _NAMES:
         raise InputError(f"{unknown('benchmark', name, _NAMES)} Your own folder needs no `source`.")
-    path, folder = _locate(name, source), data_folder(data_dir) / name
-    files.make_folder(folder.parent)
-    remove_abandoned(folder.parent)
+    home = data_folder(data_dir)
+    path = _locate_source(name, source, home)
+    files.make_folder(home)
+    remove_abandoned(home)
     if name == meta_dataset.NAME and path:
-        meta_dataset.write_index(path, folder)
+        meta_dataset.write_index(path, home / name)
         return open_data(name, data_dir)
 
-    benchmark = BENCHMARKS[name]
-    if _downloads(name):
-        path = path or download.fetch_cifar100(folder.parent)
-    lists = None if csv_dir is None else files.local_path(csv_dir)
-    with _copy(benchmark, path, lists, folder.parent) as copy:
-        complete = validate.check(benchmark, copy.parts, str(path))
-        with piled(copy.parts, benchmark.size, folder.parent) as pile:
-            splits = validate.arrange(benchmark, pile.classes, str(path))
-            pile.write(folder, splits, complete=complete, synthetic=not path, form=copy.form)
-    return read_store(folder)
+    benchmark, lists = BENCHMARKS[name], None if csv_dir is None else files.local_path(csv_dir)
+    with (
+        read_source(benchmark, path, lists, home) if path else contextlib.nullcontext(glyphs.draw())
+    ) as data:
+        complete = validate.check_labels(benchmark, data, str(path))
+        with store_writer(data, benchmark.size, home) as writer:
+            splits = validate.assign_splits(benchmark, writer.classes, str(path))
+            writer.write(home / name, splits, complete=complete, synthetic=not path, form=data.form)
+    return read_store(home / name)
 
 
 def open_data(
@@ -77,8 +73,8 @@ def open_data(
 
     Args:
         fetch: download what is missing, if that can be done.
-        size: the images' side, for Meta-Dataset and the user's own data. Others have their own.
-        split_seed: divides the user's classes, if they are not divided.
+        size: the images' side, for Meta-Dataset and the user's own data. A benchmark's is fixed.
+        split_seed: the seed that divides the user's classes into splits, if they come undivided.
         class_depth: the levels of the user's folders that name a class.
     """
     home = data_folder(data_dir)
@@ -88,61 +84,41 @@ def open_data(
         if name.startswith(tfds.PREFIX):
             root = tfds.locate(name, fetch=fetch)
         elif (root := files.local_path(name)).exists():
-            # A list that is a link names images beside the link.
+            # A link to a CSV file is not followed, because its paths start from the link's folder.
             root = root.resolve() if root.is_dir() else root.parent.resolve() / root.name
             name = str(root)
         else:
             raise no_such_data(name, _NAMES)
-        size = size or _OWN_SIZE
-        return open_own(name, root, home, size=size, split_seed=split_seed, class_depth=class_depth)
+        return open_user_data(name, root, home, size or USER_DATA_SIZE, split_seed, class_depth)
     if not is_store(home / name):
-        if name == "glyphs" or (fetch and _downloads(name)):
+        if name == "glyphs" or (fetch and _can_download(name)):
             return prepare(name, data_dir=data_dir)
-        source = "" if _downloads(name) else " --source=FOLDER"
+        source = "" if _can_download(name) else " with your copy as `source`"
         raise InputError(
             f"{name} has not been prepared in {home}. "
-            f"Run `fsl-jax prepare {name}{source}`, or say where it is with `data_dir`."
+            f"Run `fsl-jax prepare {name}`{source}, or say where it is with `data_dir`."
         )
     if name == meta_dataset.NAME:
-        return meta_dataset.read_index(home / name, size or _META_DATASET_SIZE)
+        return meta_dataset.read_index(home / name, size or META_DATASET_SIZE)
     return read_store(home / name)
 
 
-def _downloads(name: str) -> bool:
-    return name in BENCHMARKS and BENCHMARKS[name].parent == "cifar100"
+def _can_download(name: str) -> bool:
+    return name in BENCHMARKS and BENCHMARKS[name].images_from == "cifar100"
 
 
-def _locate(name: str, source: files.PathLike | None) -> Path | None:
-    if name == "glyphs" and source is not None:
-        raise InputError("glyphs are drawn on the spot, and take no `source`.")
+def _locate_source(name: str, source: files.PathLike | None, home: Path) -> Path | None:
+    """The path of the copy, which is downloaded if need be. The glyphs have none."""
+    if name == "glyphs":
+        if source is not None:
+            raise InputError("glyphs are drawn on the spot, and take no `source`.")
+        return None
+    if source is None and _can_download(name):
+        return download.fetch_cifar100(home)
     if source is None:
-        if name == "glyphs" or _downloads(name):
-            return None
         raise InputError(f"{name} cannot be downloaded. Give a copy as `source`: see docs/data.md.")
     if isinstance(source, str) and source.startswith(tfds.PREFIX):
         return tfds.locate(source, fetch=False)
     if not (path := files.local_path(source)).exists():
         raise InputError(f"the source {path} does not exist.")
     return path
-
-
-@contextlib.contextmanager
-def _copy(
-    benchmark: Benchmark, path: Path | None, csv_dir: Path | None, home: Path
-) -> Iterator[Copy]:
-    """The copy at `path`. Whatever reading it puts in `home` goes when the block ends."""
-    if path is None:
-        yield glyphs.draw()
-        return
-    with tempfile.TemporaryFile(dir=home) as scratch:
-        # A pickle or a list is one of the copy's several files.
-        if path.is_dir() or path.suffix.lower() in (*arrays.SUFFIXES, ".csv"):
-            root = path.absolute() if path.is_dir() else path.absolute().parent
-            yield recognise(benchmark, root, walk(root, home), csv_dir, scratch, path.absolute())
-            return
-        with scratch_folder(home) as root:
-            archives.unpack(path, root)
-            try:
-                yield recognise(benchmark, root, walk(root), csv_dir, scratch)
-            except InputError as error:  # The user knows the files by their archive.
-                raise InputError(str(error).replace(str(root), str(path))) from error

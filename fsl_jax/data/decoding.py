@@ -19,7 +19,7 @@ MAX_PIXELS = 250_000_000
 _HALVED_PIXELS = 150_000_000  # A larger JPEG is decoded at half its size, to save memory.
 _COMMON = ".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"
 SUFFIXES = *_COMMON, ".heic", ".heif", ".avif", ".jfif", ".pgm", ".ppm"
-# What EXIF's orientations 2 to 8 ask for.
+# These make an image upright whose EXIF orientation is 2 to 8.
 _UNDO = "FLIP_LEFT_RIGHT ROTATE_180 FLIP_TOP_BOTTOM TRANSPOSE ROTATE_270 TRANSVERSE ROTATE_90"
 _TURNS = {number: Image.Transpose[name] for number, name in enumerate(_UNDO.split(), start=2)}
 _UNSIGNED, _SIGNED, _WHITE_IS_ZERO, _PLANES = 1, 2, 0, 2  # Values of TIFF's tags.
@@ -29,9 +29,9 @@ _STACK = "fsl_jax.stack"  # The key in `Image.info` that marks the first of seve
 
 
 def open_rgb(name: str, content: bytes | None = None) -> Image.Image:
-    """The file at `name`, or else `content`: upright, in 8 bits, and with nothing transparent."""
+    """Decodes `content`, or else the file at `name`, to an upright and opaque 8-bit image."""
     try:
-        # Given a name, Pillow would map the file, and garble an uncompressed TIFF that is turned.
+        # Given a name, Pillow would map the file, and garble a rotated uncompressed TIFF.
         with Path(name).open("rb") if content is None else io.BytesIO(content) as file:
             return _decode(name, file)
     except OSError as error:
@@ -39,11 +39,11 @@ def open_rgb(name: str, content: bytes | None = None) -> Image.Image:
 
 
 def open_any(image: Any, called: str = "an image") -> Image.Image:
-    """`open_rgb`, for a path, a Pillow image or a uint8 array."""
+    """Like `open_rgb`, for a path, a Pillow image or a uint8 array. Errors call it `called`."""
     if isinstance(image, str | os.PathLike):
         return open_rgb(os.fspath(image))
     if isinstance(image, Image.Image):
-        # Pillow has not read this TIFF yet, and would map it by its name.
+        # A TIFF that is not loaded yet is opened again, because Pillow would map it by its name.
         unread = image.format == "TIFF" and getattr(image, "tile", None) and not image.tell()
         name = getattr(image, "filename", "")
         try:
@@ -74,7 +74,7 @@ def _decode(name: str, file: IO[bytes]) -> Image.Image:
             raise Image.DecompressionBombError
         if image.width * image.height > _HALVED_PIXELS:
             image.draft(None, (image.width // 2, image.height // 2))
-        stack = _holds_more(image)
+        stack = _has_more_pages(image)
         rgb = _as_rgb(image, name)
     except (InputError, MemoryError):
         raise
@@ -92,7 +92,7 @@ def _decode(name: str, file: IO[bytes]) -> Image.Image:
     return rgb
 
 
-def _holds_more(image: Image.Image) -> bool:
+def _has_more_pages(image: Image.Image) -> bool:
     tags = getattr(image, "tag_v2", {})
     # ImageJ writes a large stack with a single directory.
     described = re.match(r"ImageJ=.*\nimages=", str(tags.get(ExifTags.Base.ImageDescription)))
@@ -104,19 +104,19 @@ def _holds_more(image: Image.Image) -> bool:
 
 @functools.cache
 def _formats() -> list[str]:
-    """Those of `SUFFIXES`, whatever a file is called. Some others would run outside programs."""
+    """The formats of `SUFFIXES`. No others are tried, because some would run external programs."""
     if importlib.util.find_spec("pillow_heif"):
         importlib.import_module("pillow_heif").register_heif_opener()
-    # Pillow refuses twice this many pixels, which by default is less than a phone's 200 million.
+    # Pillow refuses twice its limit. By default that is less than a phone's 200 million pixels.
     if Image.MAX_IMAGE_PIXELS:
         Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS // 2)
-    known = Image.registered_extensions()
-    return sorted({known[suffix] for suffix in SUFFIXES if suffix in known})
+    registered = Image.registered_extensions()
+    return sorted({registered[suffix] for suffix in SUFFIXES if suffix in registered})
 
 
 def _as_rgb(image: Image.Image, name: str = "an image") -> Image.Image:
     deep_colour = _has_deep_colour(image, name)
-    _mend_byte_order(image)
+    _fix_byte_order(image)
     image.load()
     turn = _TURNS.get(_orientation(image))
     if (values := _measured_values(image)) is not None:
@@ -149,15 +149,15 @@ def _has_deep_colour(image: Image.Image, name: str) -> bool:
     return True
 
 
-def _mend_byte_order(image: Any) -> None:
-    """libtiff puts a compressed file's values in this machine's order, and Pillow swaps again."""
-    for place, tile in enumerate(getattr(image, "tile", ())):
+def _fix_byte_order(image: Any) -> None:
+    """Stops Pillow from swapping bytes that libtiff has already put in this machine's order."""
+    for index, tile in enumerate(getattr(image, "tile", ())):
         if tile.codec_name == "libtiff" and tile.args[0] in _NATIVE:
-            image.tile[place] = tile._replace(args=(_NATIVE[tile.args[0]], *tile.args[1:]))
+            image.tile[index] = tile._replace(args=(_NATIVE[tile.args[0]], *tile.args[1:]))
 
 
 def _orientation(image: Image.Image) -> int:
-    # Not ImageOps.exif_transpose, which writes the metadata anew and fails on any odd tag.
+    # ImageOps.exif_transpose is not used, because it rewrites the metadata and fails on odd tags.
     try:
         return int(image.getexif().get(ExifTags.Base.Orientation, 1))
     except Exception:  # A viewer shows an image with malformed metadata as it is stored.

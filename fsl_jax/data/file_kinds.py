@@ -1,4 +1,4 @@
-"""Says what a file is that Pillow does not open, and what to do about it."""
+"""Tells the user what kind of file Pillow could not open, and what to do about it."""
 
 import re
 from collections.abc import Collection

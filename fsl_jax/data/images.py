@@ -1,6 +1,5 @@
 """Fits decoded images to a network's square input, on several threads."""
 
-import contextlib
 import itertools
 import math
 import os
@@ -18,12 +17,12 @@ U = TypeVar("U")
 
 
 def squash(image: Image.Image, size: int) -> np.ndarray:
-    """The whole image, whatever its proportions. One of that size is left as it is."""
+    """Resizes the whole image to a square, whatever its proportions."""
     return np.asarray(image.resize((size, size), Image.Resampling.LANCZOS))
 
 
 def centre_crop(image: Image.Image, size: int, shorter_side: int, interpolation: str) -> np.ndarray:
-    """The middle of the image, once it is scaled to `shorter_side`, as torchvision has it."""
+    """The middle of the image, once it is scaled to `shorter_side`, as in torchvision."""
     if max(image.size) > 20 * min(image.size):  # A thin strip would be scaled to a huge one.
         image = _middle(image, *(min(side, 2 * min(image.size)) for side in image.size))
     width, height = (int(shorter_side * side / min(image.size)) for side in image.size)
@@ -37,7 +36,7 @@ def _middle(image: Image.Image, width: int, height: int) -> Image.Image:
 
 
 def squash_unsmoothed(image: Image.Image, size: int) -> np.ndarray:
-    """As Meta-Dataset's own decoder: bilinear, with corners aligned and no antialiasing."""
+    """Resizes like Meta-Dataset's decoder: bilinear, with corners aligned and no antialiasing."""
     x, y = ((side - 1) / (size - 1) for side in image.size)
     steps = x, 0, (1 - x) / 2, 0, y, (1 - y) / 2
     return np.asarray(
@@ -55,7 +54,7 @@ def random_resized_crop(image: Image.Image, size: int, rng: np.random.Generator)
         if 0 < w <= width and 0 < h <= height:
             left, top = int(rng.integers(width - w + 1)), int(rng.integers(height - h + 1))
             break
-    else:  # The largest central part with such proportions.
+    else:  # No crop fitted, so take the largest central part with such proportions.
         w, h = min(width, round(height * 4 / 3)), min(height, round(width * 4 / 3))
         left, top = (width - w) // 2, (height - h) // 2
     part = image.crop((left, top, left + w, top + h))
@@ -63,23 +62,17 @@ def random_resized_crop(image: Image.Image, size: int, rng: np.random.Generator)
 
 
 def cores() -> int:
-    """Those that this process may use, which under Slurm are fewer than the machine's."""
+    """The number of cores that this process may use. Under Slurm the machine may have more."""
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def decode_each(decode: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
-    """`map`, on up to eight cores: each may hold a whole photo. Pillow releases Python's lock."""
+    """Like `map`, on several threads. There are at most eight, as each may hold a whole photo."""
     threads, items = min(cores(), 8), iter(items)
     with ThreadPoolExecutor(threads) as pool:
-        while shares := [s for _ in range(threads) if (s := list(itertools.islice(items, 16)))]:
-            with _quietly():
-                done = list(pool.map(lambda share: list(map(decode, share)), shares))
-            yield from itertools.chain(*done)
-
-
-@contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    """Pillow warns of large images, for which we have a limit of our own, and of odd metadata."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="PIL")
-        yield
+        while chunks := [c for _ in range(threads) if (c := list(itertools.islice(items, 16)))]:
+            with warnings.catch_warnings():
+                # Pillow warns of odd metadata, and of large images, which we limit ourselves.
+                warnings.filterwarnings("ignore", module="PIL")
+                results = list(pool.map(lambda chunk: list(map(decode, chunk)), chunks))
+            yield from itertools.chain(*results)

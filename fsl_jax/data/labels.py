@@ -1,4 +1,4 @@
-"""The one way from a user's folder or CSV file to labelled images, and the rules for names."""
+"""Lists the labelled images of a user's folder or CSV file, and checks their classes' names."""
 
 import collections
 import re
@@ -6,13 +6,12 @@ import unicodedata
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from fsl_jax.data.formats import folders, label_csv
+from fsl_jax.data.formats import SourceClass, folders, label_csv
 from fsl_jax.data.formats.pictures import Picture
 from fsl_jax.data.formats.tree import Tree, walk
-from fsl_jax.data.reading import say
 from fsl_jax.errors import InputError
 
-_MOST_LISTED = 200  # Classes that are printed.
+_MOST_LISTED = 200  # No more classes than this are printed.
 
 
 def list_labelled(
@@ -28,24 +27,23 @@ def list_labelled(
     if class_depth is not None and class_depth < 1:
         raise InputError(f"the class depth must be 1 or more, not {class_depth}.")
     if source.is_dir():
-        pictures, notes = folders.list_pictures(tree or walk(source), source, class_depth)
+        pictures = folders.list_pictures(tree or walk(source), source, class_depth)
     elif not source.exists():
         raise InputError(f"{source} does not exist. Give a folder of classes, or a CSV file.")
     else:
-        pictures, notes = label_csv.list_pictures(source)
-    say(notes)
+        pictures = label_csv.list_pictures(source)
     for split in {picture.split for picture in pictures}:
         refuse_near_names({each.label for each in pictures if each.split == split}, str(source))
     if len(names := {picture.label for picture in pictures}) == 1:
         raise InputError(
             f"found one class in {source}, '{min(names)}', and it takes two or more. "
-            + (folders.remedy(source) if source.is_dir() else "Label images of another class.")
+            + (folders.how_to_label(source) if source.is_dir() else "Label another class too.")
         )
     return pictures
 
 
-def name_key(name: str) -> str:
-    """What names have in common that differ only in spaces or letter case.
+def _name_key(name: str) -> str:
+    """A key that is equal for names that differ only in spaces or letter case.
 
     Single letters keep their case, since a and A are two classes of handwriting.
     """
@@ -57,12 +55,22 @@ def name_key(name: str) -> str:
 def refuse_near_names(names: Iterable[str], where: str) -> None:
     spellings = collections.defaultdict(list)
     for name in sorted(names):
-        spellings["/".join(map(name_key, name.split("/")))].append(repr(name))
-    if groups := [" and ".join(own) for own in spellings.values() if len(own) > 1]:
+        spellings["/".join(map(_name_key, name.split("/")))].append(repr(name))
+    if groups := [" and ".join(group) for group in spellings.values() if len(group) > 1]:
         raise InputError(
             f"{where} has classes whose names differ only in spaces or letter case, or by .0: "
             f"{'; '.join(groups)}. Spell them alike if they are one class, and else rename them."
         )
+
+
+def refuse_shared_classes(classes: Iterable[SourceClass], where: str, advice: str) -> None:
+    """With a class in two splits, a score on training classes would pass for a few-shot score."""
+    split_of_class: dict[str, str | None] = {}
+    for split, label in classes:
+        if (first := split_of_class.setdefault(_name_key(str(label)), split)) != split:
+            raise InputError(
+                f"{where} has the class '{label}' in both {first} and {split}. {advice}"
+            )
 
 
 def describe_classes(counts: Mapping[str, int], where: str) -> str:

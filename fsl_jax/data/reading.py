@@ -1,4 +1,4 @@
-"""The one way from images to a model's pixels, and what is noticed along it."""
+"""Decodes images for a store or a model, and notices those that are unreadable, blank or copies."""
 
 import collections
 import dataclasses
@@ -12,41 +12,34 @@ import numpy as np
 from PIL import Image
 
 from fsl_jax.data.decoding import is_stack, open_any, open_rgb
-from fsl_jax.data.formats import Part
+from fsl_jax.data.formats import SourceData
 from fsl_jax.data.formats.pictures import Picture
 from fsl_jax.data.images import decode_each, squash
 from fsl_jax.errors import InputError, log, some
 
-Fit = Callable[[Image.Image], np.ndarray]
-
-_FLAT = 2  # Grey levels that compression may add to an image of one grey.
+_BLANK = 2  # The range of values that compression may give an image of a single grey.
 
 
-class Seen(NamedTuple):
+class _ImageRecord(NamedTuple):
     """What is remembered of an image that was read."""
 
     name: str
     digest: bytes  # The SHA-256 of its pixels, as the first model gets them.
     blank: bool
-    stack: bool
+    stack: bool  # Whether its file has further pages, frames or bands.
 
 
 @dataclasses.dataclass
 class Reader:
-    """Decodes images and fits them to each model's input. It keeps their records, not pixels."""
+    """Decodes images and fits them to each model's input. It keeps no pixels."""
 
-    fits: Sequence[Fit]
+    fits: Sequence[Callable[[Image.Image], np.ndarray]]  # One for each model.
     side: int | None = None  # If it is set, only squares of that size are taken.
-    seen: list[Seen] = dataclasses.field(default_factory=list)
+    seen: list[_ImageRecord] = dataclasses.field(default_factory=list)
     errors: list[str] = dataclasses.field(default_factory=list)
 
-    @classmethod
-    def squashing(cls, size: int, *, exact: bool = False) -> "Reader":
-        """For a store. If `exact`, an image of another size is refused and not resized."""
-        return cls([functools.partial(squash, size=size)], size if exact else None)
-
     def read(self, images: Iterable[Any]) -> Iterator[list[np.ndarray] | str]:
-        """For each picture, path, Pillow image or array: its pixels by fit, or why it has none."""
+        """For each picture, path, Pillow image or array, yields each fit's pixels or an error."""
         for result in decode_each(self._decode, enumerate(images)):
             if isinstance(result, str):
                 self.errors.append(result)
@@ -65,41 +58,43 @@ class Reader:
 
     def notes(self) -> list[str]:
         stacks = [each.name for each in self.seen if each.stack]
-        return [f"Only the first page, frame or bands are used of: {some(stacks)}"] * bool(stacks)
+        note = f"Only the first page, frame or bands are used of: {some(stacks)}"
+        return [note] if stacks else []
 
     def check_labelled(self, labels: Sequence[Hashable]) -> list[str]:
-        """Refuses labelled images that nothing can be learnt from. Gives notes on the others."""
+        """Refuses labelled images that nothing can be learnt from. Otherwise returns notes."""
         self.refuse_errors()
         blank = [each.name for each in self.seen if each.blank]
         if len(blank) == len(self.seen):
             raise InputError(
                 f"the labelled images are all blank ({some(blank)}). Check how they were saved."
             )
-        names: dict[bytes, dict[Hashable, str]] = collections.defaultdict(dict)
+        # For each distinct image, the name under which it first appears in each class.
+        appearances: dict[bytes, dict[Hashable, str]] = collections.defaultdict(dict)
         repeats = []
         for each, label in zip(self.seen, labels, strict=True):
-            if label in names[each.digest]:
+            if label in appearances[each.digest]:
                 repeats.append(each.name)
-            names[each.digest].setdefault(label, each.name)
-        classes = len(set(labels))
-        if all(len(own) == classes > 1 for own in names.values()):
+            appearances[each.digest].setdefault(label, each.name)
+        class_count = len(set(labels))
+        if all(len(names) == class_count > 1 for names in appearances.values()):
             raise InputError(
                 "the labelled images are all alike: every class holds the same ones "
                 f"({some(each.name for each in self.seen)}). Give each class its own."
             )
         shared = [
-            " = ".join(f"{name} ('{label}')" for label, name in own.items())
-            for own in names.values()
-            if len(own) > 1
+            " = ".join(f"{name} ('{label}')" for label, name in names.items())
+            for names in appearances.values()
+            if len(names) > 1
         ]
-        findings = {
+        found = {
             "Blank images": blank,
             "Copies of another image of their class, which count once in scores": repeats,
             "The same image is in several classes": shared,
         }
-        return self.notes() + [f"{what}: {some(own)}" for what, own in findings.items() if own]
+        return self.notes() + [f"{what}: {some(names)}" for what, names in found.items() if names]
 
-    def _decode(self, item: tuple[int, Any]) -> tuple[Seen, list[np.ndarray]] | str:
+    def _decode(self, item: tuple[int, Any]) -> tuple[_ImageRecord, list[np.ndarray]] | str:
         number, image = item
         try:
             if isinstance(image, Picture):
@@ -115,26 +110,25 @@ class Reader:
             size = f"{opened.width}×{opened.height}"
             return f"{name} is {size} px, not {self.side}×{self.side}. Replace it."
         pixels = [fit(opened) for fit in self.fits]
-        digest, blank = hashlib.sha256(pixels[0].tobytes()).digest(), np.ptp(pixels[0]) <= _FLAT
-        return Seen(name, digest, bool(blank), is_stack(opened)), pixels
+        digest, blank = hashlib.sha256(pixels[0].tobytes()).digest(), np.ptp(pixels[0]) <= _BLANK
+        return _ImageRecord(name, digest, bool(blank), is_stack(opened)), pixels
 
 
-def as_parts(pictures: Iterable[Picture], reader: Reader) -> list[Part]:
-    """A part for each split, to be read in turn. The last refuses all unreadable images."""
-    splits: dict[str | None, list[Picture]] = {}
-    for picture in pictures:
-        splits.setdefault(picture.split, []).append(picture)
+def read_pictures(
+    form: str, pictures: Sequence[Picture], size: int, *, resize: bool = True
+) -> tuple[SourceData, Reader]:
+    """Pictures as the source of a store, and the reader that will decode them.
 
-    def images(own: list[Picture], last: bool) -> Iterator[np.ndarray]:
-        for result in reader.read(own):
+    Without `resize`, an image of another size is an error. Errors are raised after the last image.
+    """
+    reader = Reader([functools.partial(squash, size=size)], side=None if resize else size)
+
+    def images() -> Iterator[np.ndarray]:
+        for result in reader.read(pictures):
             yield np.empty(0, np.uint8) if isinstance(result, str) else result[0]
-        if last:
-            reader.refuse_errors()
+        reader.refuse_errors()
 
-    return [
-        Part(split, [picture.label for picture in own], images(own, number == len(splits)))
-        for number, (split, own) in enumerate(splits.items(), start=1)
-    ]
+    return SourceData(form, [(each.split, each.label) for each in pictures], images()), reader
 
 
 def say(notes: Iterable[str]) -> None:

@@ -15,11 +15,11 @@ class LazyImages(abc.ABC):
 
     shape: tuple[int, ...]
     dtype = np.dtype(np.uint8)
-    encoded = False  # Whether reading is slow, for it decodes.
+    encoded = False  # Whether reading has to decode the images, which is slow.
 
     @abc.abstractmethod
     def read(self, rows: np.ndarray, crops: np.ndarray | None = None) -> np.ndarray:
-        """With a seed for each in `crops`, random parts of the original images."""
+        """Reads these rows. Given a seed for each in `crops`, it crops the originals at random."""
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -48,7 +48,7 @@ def read(images: Images, rows: np.ndarray, crops: np.ndarray | None) -> np.ndarr
 
 
 class _Selection(LazyImages):
-    """Some rows of several arrays that are laid end to end."""
+    """Some rows of the concatenation of several arrays, which are not copied."""
 
     def __init__(self, parts: Sequence[Images], rows: np.ndarray):
         self._parts, self._rows = parts, rows
@@ -68,7 +68,7 @@ class Hierarchy(NamedTuple):
     """Sets of related classes. An episode of Meta-Dataset stays within one of them."""
 
     groups: tuple[tuple[int, ...], ...]
-    whole: bool  # An episode takes all of its group, and not a random number of its classes.
+    whole: bool  # Whether an episode takes all classes of its group, or a random number.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -92,8 +92,11 @@ class Split:
         return np.cumsum(self.counts) - self.counts
 
     def capacities(self, shots: int) -> np.ndarray:
-        """The images that each class can give an episode. Copies do not make a class too short:
-        if it has a query beside its shots, repeated queries stand in for them."""
+        """The number of images that each class can give to an episode.
+
+        Leaving out duplicates should not make a class too short. So one that still has a query
+        beside its shots counts its duplicates too, and repeats queries in their place.
+        """
         if self.counts_with_copies is None:
             return self.counts
         return np.where(self.counts > shots, self.counts_with_copies, self.counts)
@@ -116,11 +119,11 @@ class Split:
     def hashes(self) -> np.ndarray:
         """[N] uint64: the start of the SHA-256 of each image's pixels."""
         batches = (self.images[row : row + 256] for row in range(0, len(self.images), 256))
-        starts = (hashlib.sha256(each.tobytes()).digest()[:8] for own in batches for each in own)
+        starts = (hashlib.sha256(x.tobytes()).digest()[:8] for batch in batches for x in batch)
         return np.frombuffer(b"".join(starts), "<u8")
 
     def without_duplicates(self) -> "Split":
-        """Each image once, and none that is in several classes, since its label is in doubt."""
+        """Keeps each image once, and drops any in several classes, as its label is in doubt."""
         labels = self.labels
         kept, shared = find_duplicates(self.hashes(), labels)
         if len(rows := kept[~shared[kept]]) == len(labels):
@@ -134,7 +137,11 @@ class Split:
 
 
 def find_duplicates(hashes: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The first row of each image in each class, and [N] whether a row's is in several classes."""
+    """Finds the images that occur more than once.
+
+    Returns the first row of each distinct image in each class, and a mask [N] of the rows whose
+    image is in several classes.
+    """
     _, first = np.unique(np.stack([hashes, labels.astype(hashes.dtype)]), axis=1, return_index=True)
     images, classes = np.unique(hashes[first], return_counts=True)
     return np.sort(first), np.isin(hashes, images[classes > 1])

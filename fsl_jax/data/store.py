@@ -15,6 +15,7 @@ import numpy as np
 from fsl_jax import files
 from fsl_jax.data.split import Split
 from fsl_jax.errors import InputError, choose
+from fsl_jax.scratch import scratch_folder
 
 FORMAT_VERSION = 1
 
@@ -26,11 +27,11 @@ class Store:
     Attributes:
         complete: whether it has all of its benchmark's classes and images.
         form: the kind of copy that it was read from, if that is known.
-        split_seed: what divided the classes, if they came undivided.
+        split_seed: the seed that divided the classes into splits, if they came undivided.
         class_depth: the levels of folders that name a class, if the user chose them.
         left_out: the classes that are not scored, at the user's wish.
         own: whether it is the user's data, and not a benchmark.
-        sources: Meta-Dataset's data sets, by split. `splits` are those of its ILSVRC.
+        sources: for each split, Meta-Dataset's data sets by name. Its `splits` are ILSVRC's.
     """
 
     name: str
@@ -50,15 +51,14 @@ class Store:
     def identity(self) -> dict[str, Any]:
         """What models and results record, to say which images and splits they mean."""
         choices = {"split_seed": self.split_seed, "class_depth": self.class_depth}
-        made: dict[str, Any] = {key: value for key, value in choices.items() if value is not None}
-        if self.left_out:
-            made["classes_left_out"] = list(self.left_out)
-        return {"name": self.name, "fingerprint": self.fingerprint, **made}
+        made = {key: value for key, value in choices.items() if value is not None}
+        left_out = {"classes_left_out": list(self.left_out)} if self.left_out else {}
+        return {"name": self.name, "fingerprint": self.fingerprint, **made, **left_out}
 
     def split(self, name: str) -> Split:
         if name in ("train", "val", "test") and name not in self.splits:
             has = ", ".join(self.splits) or "no ilsvrc_2012"
-            hint = " Give that folder alone, to be divided by class." * (has == "train")
+            hint = " Give that folder alone, to be divided by class." if has == "train" else ""
             raise InputError(f"{self.name} has no {name} split. It has {has}.{hint}")
         return choose("split", name, self.splits)
 
@@ -68,7 +68,7 @@ class Store:
         return split.only(name, {*split.classes} - {*self.left_out}) if self.left_out else split
 
     def scored(self, split: str) -> dict[str, Split]:
-        """What a score on `split` is made of, by source."""
+        """The splits that are scored separately: one for each of Meta-Dataset's sources, or one."""
         return self.sources.get(split) or {self.name: self.for_episodes(split)}
 
 
@@ -85,14 +85,15 @@ def is_store(folder: Path) -> bool:
 
 
 def describe(folder: Path) -> dict[str, Any]:
-    with describing(folder):
+    """The content of `store.json`, which is sure to have a fingerprint."""
+    with description_errors(folder):
         description = files.read_json(folder / "store.json")
         files.refuse_newer(folder / "store.json", description["format_version"], FORMAT_VERSION)
         return dict(description, fingerprint=description["fingerprint"])
 
 
 @contextlib.contextmanager
-def describing(folder: Path) -> Iterator[None]:
+def description_errors(folder: Path) -> Iterator[None]:
     """Turns whatever a damaged `store.json` makes a block raise into a message with a remedy."""
     try:
         yield
@@ -106,21 +107,21 @@ def describing(folder: Path) -> Iterator[None]:
 
 
 def read_store(folder: Path) -> Store:
-    """It reads every byte, so that changed images are never taken for their fingerprint's."""
+    """Opens a store. It hashes every byte, so that a changed image never goes unnoticed."""
     description, splits, contents = describe(folder), {}, {}
-    with describing(folder):
+    with description_errors(folder):
         for name, counts in description["splits"].items():
             images = map_array(folder, name)
             splits[name] = Split(name, images, tuple(counts), np.array([*counts.values()]))
             contents[name] = [counts, images.shape, _pixels_sha256(folder / f"{name}.npy", images)]
-        facts = {key: description[key] for key in ("fingerprint", "complete", "synthetic")}
+        fields = {key: description[key] for key in ("fingerprint", "complete", "synthetic")}
     in_order = all(list(split.classes) == sorted(split.classes) for split in splits.values())
-    if _fingerprint(contents) != facts["fingerprint"] or not in_order:
+    if _fingerprint(contents) != fields["fingerprint"] or not in_order:
         raise InputError(
             f"the store in {folder} has changed since it was prepared, and no longer matches its "
             f"fingerprint. Run `fsl-jax prepare {folder.name}` again to repair it."
         )
-    return Store(folder.name, folder, splits=splits, form=description.get("form"), **facts)
+    return Store(folder.name, folder, splits=splits, form=description.get("form"), **fields)
 
 
 def _pixels_sha256(path: Path, images: np.ndarray) -> str | None:
@@ -133,8 +134,10 @@ def _pixels_sha256(path: Path, images: np.ndarray) -> str | None:
 
 @functools.lru_cache(maxsize=64)
 def _file_sha256(path: Path, start: int, stamp: tuple[int, ...]) -> str:
-    """A process reads a file once for each `stamp`, and not through the map, which would stay
-    in its memory."""
+    """Hashes a file from `start` on. `stamp` makes the cache forget a file that has changed.
+
+    Reading through the memory map instead would keep the whole file in this process's memory.
+    """
     with path.open("rb") as file:
         file.seek(start)
         return hashlib.file_digest(file, "sha256").hexdigest()
@@ -152,41 +155,41 @@ def map_array(folder: Path, name: str) -> np.ndarray:
         raise InputError(f"{path} is missing or damaged. Run `fsl-jax prepare` again.") from error
 
 
-class Draft:
-    """A store that is being written. Whoever writes an array adds what defines it to `contents`."""
-
-    def __init__(self, folder: Path, stack: contextlib.ExitStack, cache: bool):
-        self._folder, self._stack, self._cache = folder, stack, cache
-        self.contents: dict[str, Any] = {}
-        self.description: dict[str, Any] = {}
-
-    def array_file(self, name: str) -> Path:
-        path = self._folder / f"{name}.npy"
-        if path.exists() and not self._cache and not is_store(self._folder):
-            raise InputError(f"{path} is in the way. Move it, or choose another `data_dir`.")
-        return self._stack.enter_context(files.replacing(path))
-
-
 @contextlib.contextmanager
-def drafting(folder: Path, *, cache: bool = False) -> Iterator[Draft]:
-    """Nothing takes its real name until all is written.
-
-    An existing store is only ever renewed, unless it is a `cache`, which may be replaced.
-    """
-    new = not folder.exists()
+def staging_folder(folder: Path) -> Iterator[Path]:
+    """Yields a scratch folder inside a store's `folder`, for arrays that await `commit`."""
+    is_new = not folder.exists()
     files.make_folder(folder)
     try:
-        with contextlib.ExitStack() as stack:
-            yield (draft := Draft(folder, stack, cache))
-            fingerprint = _fingerprint(draft.contents)
-            if not cache and is_store(folder) and describe(folder)["fingerprint"] != fingerprint:
-                raise InputError(
-                    f"{folder} already holds other images, which earlier runs may need. "
-                    "Delete that folder, or choose another `data_dir`."
-                )
-            # First, so that the arrays of a write that is cut off here are known to be ours.
-            head = {"format_version": FORMAT_VERSION, "fingerprint": fingerprint}
-            files.write_json(folder / "store.json", head | draft.description)
+        with scratch_folder(folder) as staged:
+            yield staged
     finally:
-        if new and not any(folder.iterdir()):
+        if is_new and not any(folder.iterdir()):
             folder.rmdir()
+
+
+def commit(
+    staged: Path, contents: dict[str, Any], description: dict[str, Any], *, replace: bool = False
+) -> None:
+    """Makes the arrays in a `staging_folder` the store.
+
+    Args:
+        contents: for each array, what the fingerprint is computed from.
+        description: the rest of `store.json`.
+        replace: whether to overwrite other data. Otherwise only the same data may be renewed.
+    """
+    folder, arrays, fingerprint = staged.parent, sorted(staged.iterdir()), _fingerprint(contents)
+    if not replace and is_store(folder) and describe(folder)["fingerprint"] != fingerprint:
+        raise InputError(
+            f"{folder} already holds other images, which earlier runs may need. "
+            "Delete that folder, or choose another `data_dir`."
+        )
+    for array in arrays:
+        if not replace and not is_store(folder) and (path := folder / array.name).exists():
+            raise InputError(f"{path} is in the way. Move it, or choose another `data_dir`.")
+        files.to_disk(array)
+    # This comes first, so that after a kill the next attempt knows that the arrays are ours.
+    header = {"format_version": FORMAT_VERSION, "fingerprint": fingerprint}
+    files.write_json(folder / "store.json", header | description)
+    for array in arrays:
+        array.replace(folder / array.name)

@@ -1,4 +1,4 @@
-"""Sorts a source's images into a store by way of a scratch file, so that few are ever in memory.
+"""Sorts a source's images into a store through a scratch file, so that few are ever in memory.
 
 Classes are ordered by name and a class's images by the SHA-256 of their bytes, so fingerprints,
 subsets and episodes do not depend on the form in which the images came.
@@ -11,93 +11,76 @@ import hashlib
 import itertools
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-from tqdm.auto import tqdm
 
-from fsl_jax.data.formats import Label, Part
-from fsl_jax.data.store import drafting
+from fsl_jax.data.formats import SourceClass, SourceData, progress_bar
+from fsl_jax.data.store import commit, staging_folder
 from fsl_jax.errors import InputError
 
-Rows = list[tuple[bytes, int]]  # Each image's SHA-256, and its place in the pile.
-Key = tuple[str | None, Label]  # The split and the label that the source gave.
+Rows = list[tuple[bytes, int]]  # Each image's SHA-256, and its row in the scratch file.
 
 
-class Pile:
-    """Images `size` px square. Those of a class lie together, so a disk never has far to seek."""
+class StoreWriter:
+    """Holds a source's images in a scratch file, while the caller names and divides `classes`."""
 
-    def __init__(self, scratch: IO[bytes], size: int, counts: Mapping[Key, int]):
-        self._scratch, self._size, self._bytes = scratch, size, 3 * size**2
-        self._starts = dict(zip(counts, itertools.accumulate([0, *counts.values()]), strict=False))
-        self.classes: dict[Key, Rows] = {key: [] for key in counts}
-
-    def add(self, part: Part, bar: tqdm) -> None:
-        for label, image in zip(part.labels, part.images, strict=True):
-            pixels, rows = image.tobytes(), self.classes[part.split, label]
-            place = self._starts[part.split, label] + len(rows)
-            rows.append((hashlib.sha256(pixels).digest(), place))
-            self._scratch.seek(place * self._bytes)
-            self._scratch.write(pixels)
-            bar.update()
+    def __init__(self, source: SourceData, size: int, scratch: IO[bytes]):
+        self._scratch, self._size, self._row_bytes = scratch, size, 3 * size**2
+        counts = collections.Counter(source.classes)
+        self.classes: dict[SourceClass, Rows] = {key: [] for key in counts}
+        # The images of a class are put together, so that a hard disk never has far to seek.
+        starts = dict(zip(counts, itertools.accumulate([0, *counts.values()]), strict=False))
+        with progress_bar(source.classes, "read", unit="image") as keys:
+            for key, image in zip(keys, source.images, strict=True):
+                pixels, row = image.tobytes(), starts[key] + len(self.classes[key])
+                self.classes[key].append((hashlib.sha256(pixels).digest(), row))
+                scratch.seek(row * self._row_bytes)
+                scratch.write(pixels)
 
     def write(
         self,
         folder: Path,
         splits: Mapping[str, Mapping[str, Rows]],
         *,
-        cache: bool = False,
-        **facts: Any,
+        replace: bool = False,
+        **description: Any,
     ) -> None:
-        """Writes the store whose classes have these rows."""
-        counts = {s: {c: len(rows[c]) for c in sorted(rows)} for s, rows in splits.items()}
-        total = sum(sum(each.values()) for each in counts.values())
-        with drafting(folder, cache=cache) as draft, _bar("store", total) as bar:
-            draft.description = facts | {"splits": counts}
-            for split, classes in counts.items():
-                places = [place for name in classes for _, place in sorted(splits[split][name])]
-                shape, digest = (len(places), self._size, self._size, 3), hashlib.sha256()
-                with draft.array_file(split).open("wb") as file:
+        """Writes a store. `splits` has the rows of each class, by its split and its name."""
+        counts, contents = {}, {}
+        with staging_folder(folder) as staged:
+            for split, classes in splits.items():
+                counts[split] = {name: len(classes[name]) for name in sorted(classes)}
+                rows = [row for name in sorted(classes) for _, row in sorted(classes[name])]
+                shape, digest = (len(rows), self._size, self._size, 3), hashlib.sha256()
+                with (staged / f"{split}.npy").open("wb") as file:
                     header = {"descr": "|u1", "fortran_order": False, "shape": shape}
                     np.lib.format.write_array_header_1_0(file, header)
-                    for place in places:
-                        self._scratch.seek(place * self._bytes)
-                        file.write(pixels := self._scratch.read(self._bytes))
+                    for row in progress_bar(rows, f"store {split}", unit="image"):
+                        self._scratch.seek(row * self._row_bytes)
+                        file.write(pixels := self._scratch.read(self._row_bytes))
                         digest.update(pixels)
-                        bar.update()
-                draft.contents[split] = [classes, shape, digest.hexdigest()]
-
-
-def count_labels(parts: Sequence[Part]) -> collections.Counter[Key]:
-    return collections.Counter((part.split, label) for part in parts for label in part.labels)
+                contents[split] = [counts[split], shape, digest.hexdigest()]
+            commit(staged, contents, description | {"splits": counts}, replace=replace)
 
 
 @contextlib.contextmanager
-def piled(parts: Sequence[Part], size: int, folder: Path) -> Iterator[Pile]:
-    """Reads every image into a file in `folder`, which goes when the block or the process ends."""
-    counts = count_labels(parts)
-    total = counts.total()
-    needed = 2 * total * 3 * size**2
-    full = InputError(
-        f"preparing {total:,} images of {size} px needs {needed / 1e9:.1f} GB free in {folder}. "
+def store_writer(source: SourceData, size: int, folder: Path) -> Iterator[StoreWriter]:
+    """Reads every image into a file in `folder`, which lasts until the block or process ends."""
+    count = len(source.classes)
+    needed = 2 * count * 3 * size**2  # The scratch file and the store both hold every image.
+    no_room = InputError(
+        f"preparing {count:,} images of {size} px needs {needed / 1e9:.1f} GB free in {folder}. "
         "Make room, or choose another `data_dir`."
     )
     if needed > shutil.disk_usage(folder).free:
-        raise full
+        raise no_room
     try:
         with tempfile.TemporaryFile(dir=folder) as scratch:
-            pile = Pile(scratch, size, counts)
-            with _bar("read", total) as bar:
-                for part in parts:
-                    pile.add(part, bar)
-            yield pile
+            yield StoreWriter(source, size, scratch)
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            raise full from error
+            raise no_room from error
         raise
-
-
-def _bar(title: str, total: int) -> tqdm:
-    return tqdm(desc=title, total=total, unit="image", leave=False, delay=2, disable=None)

@@ -1,16 +1,16 @@
-"""The two choices that a viewer makes: how to shade measured values, and what to put behind."""
+"""Chooses, as an image viewer does, the greys of measured values and a drawing's background."""
 
 import numpy as np
 from PIL import Image
 
 _OUTLIERS = 0.1  # The percentage of pixels, at each end, that a stretch may saturate.
 _FAR = 4  # A value is far from others if the gap is this many times their range.
-_MARKED_SHARE = 0.02  # More pixels than this at the type's maximum are the picture itself.
+_MARKED_SHARE = 0.02  # If more pixels than this have the type's maximum, they are no marker.
 _PALE = 192  # From this brightness on, a drawing is hard to see on white.
 
 
 def stretch(values: np.ndarray) -> np.ndarray:
-    """[H, W] values of any type as 8 bits, from the darkest to the brightest that matter.
+    """Scales [H, W] values of any type to the range of 8 bits, ignoring outliers and markers.
 
     Whole numbers that already use the 16-bit range keep its scale.
     """
@@ -33,7 +33,7 @@ def _measured(values: np.ndarray) -> np.ndarray:
     """
     finite = np.isfinite(values)
     top = (np.finfo if values.dtype.kind == "f" else np.iinfo)(values.dtype).max
-    markers = [top] * bool((values == top).mean() < _MARKED_SHARE)
+    markers = [top] if (values == top).mean() < _MARKED_SHARE else []
     if (lowest := values[finite].min(initial=0)) < 0:
         markers.append(lowest)
     for marker in markers:
@@ -45,7 +45,7 @@ def _measured(values: np.ndarray) -> np.ndarray:
 
 
 def _limits(values: np.ndarray, measured: np.ndarray) -> tuple[float, float]:
-    """The values for black and white. Hot and dead pixels are left aside, but small spots not."""
+    """The values for black and white. Hot and dead pixels are ignored, but small spots count."""
     kept = values[measured]
     low, high = map(float, np.percentile(kept, [_OUTLIERS, 100 - _OUTLIERS], method="nearest"))
     if low == high:  # The few pixels that differ are the picture.
@@ -62,9 +62,8 @@ def _limits(values: np.ndarray, measured: np.ndarray) -> tuple[float, float]:
 def _uses_16_bits(values: np.ndarray, span: float) -> bool:
     if values.dtype.kind == "f" or values.itemsize == 1 or values.min() < 0 or values.max() >> 16:
         return False
-    widened = (
-        np.ptp(values) > 2**11 and not (values % 257).any()
-    )  # An 8-bit picture, saved in 16 bits.
+    # An 8-bit image that was saved in 16 bits has only multiples of 257.
+    widened = np.ptp(values) > 2**11 and not (values % 257).any()
     return widened or not 0 < span <= 2**14
 
 
@@ -75,7 +74,7 @@ def background(image: Image.Image) -> str:
     pale, dark = solid & bright, solid & ~bright
     outline = solid & _beside(~solid)
     pale_share = (outline & pale).sum() / max(outline.sum(), 1)
-    # A pale rim follows the dark shape inside it, which shows well enough without the rim.
+    # A pale rim around a dark shape does not count, because the shape shows well without it.
     stands_alone = (outline & pale).sum() > 1.5 * (dark & _beside(pale)).sum()
     # A page with rounded corners has a pale outline too, but what it shows is its dark print.
     shaped_by_alpha = (~solid).sum() > dark.sum()
@@ -85,6 +84,6 @@ def background(image: Image.Image) -> str:
 
 
 def _beside(mask: np.ndarray) -> np.ndarray:
-    """The pixels that have one of the mask's above, below, to the left or to the right."""
+    """The pixels that are directly above, below, left or right of a pixel of the mask."""
     around = np.pad(mask, 1)
     return around[:-2, 1:-1] | around[2:, 1:-1] | around[1:-1, :-2] | around[1:-1, 2:]

@@ -1,4 +1,4 @@
-"""Unpacks a zip or tar file. It can make only plain files, and only inside its folder."""
+"""Unpacks a zip or tar file. It creates only regular files, and only inside the given folder."""
 
 import shutil
 import tarfile
@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from fsl_jax.data.formats import blaming
+from fsl_jax.data.formats import reading_errors
 from fsl_jax.errors import InputError
 
-Member = tuple[str, int, IO[bytes]]  # Its name, size and content.
+Member = tuple[str, int, IO[bytes]]  # The name, size and content of a file in an archive.
 
 
 def unpack(archive: Path, folder: Path) -> None:
-    with blaming(archive, "zip or tar archive"):
+    with reading_errors(archive, "zip or tar archive"):
         with archive.open("rb") as file:
             members = _zip_members if file.read(4) == b"PK\x03\x04" else _tar_members
         for name, size, content in members(archive):
@@ -38,7 +38,7 @@ def _zip_members(archive: Path) -> Iterator[Member]:
             if not member.is_dir():
                 try:
                     yield member.filename, member.file_size, packed.open(member)
-                except RuntimeError as error:  # A password, or a rare compression.
+                except RuntimeError as error:  # It has a password, or a rare compression.
                     raise InputError(f"unpack {archive} yourself, and give the folder.") from error
 
 
@@ -47,7 +47,8 @@ def _tar_members(archive: Path) -> Iterator[Member]:
         for member in packed:
             if member.isfile() and (content := packed.extractfile(member)):
                 yield member.name, member.size, content
-        # tarfile takes a cut between members for the end, and stops before gzip's checksum.
+        # tarfile does not notice an archive that is cut off between two members, and it stops
+        # before gzip's checksum. So we look for the end marker, and read on to the end.
         packed.fileobj.seek(packed.offset)
         if packed.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
             raise EOFError

@@ -1,7 +1,7 @@
 """Fetches CIFAR-100 through tensorflow-datasets, without TensorFlow.
 
 TFDS's own `cifar100` builder needs TensorFlow to unpack and encode the images, so only its
-download manager runs, which holds the archive's checksum. We read the archive ourselves.
+download manager is used, which verifies the archive's checksum. We read the archive ourselves.
 """
 
 import shutil

@@ -15,30 +15,30 @@ from fsl_jax.data.decoding import SUFFIXES
 from fsl_jax.data.formats import split_named, words_in
 from fsl_jax.data.formats.pictures import Picture
 from fsl_jax.data.formats.tree import find, walk
-from fsl_jax.errors import InputError, some
+from fsl_jax.errors import InputError, log, some
 
 CSV_SUFFIXES = ".csv", ".tsv", ".txt"
 MAX_BYTES = 500_000_000
 _SEPARATORS = ",;\t|"
 _HEADER = "image", "label"
 _MISSING = {"", "nan", "NaN", "NA", "<NA>", "N/A", "#N/A", "NULL"}  # From pandas, R, Excel or SQL.
-_PROBED = 50  # The rows in which the header and the column of images are looked for.
-_WANTED = "Give it the columns image and label, with paths relative to the file."
+_PROBED = 50  # The header and the column of images are looked for in this many rows.
+_ADVICE = "Give it the columns image and label, with paths relative to the file."
 
-Row = tuple[int, list[str]]  # Its line in the file, and its cells.
+Row = tuple[int, list[str]]  # A row's line number in the file, and its cells.
 
 
 class _Table(NamedTuple):
-    rows: list[Row]  # Those below the header.
+    rows: list[Row]  # The rows below the header.
     image_column: int
     label_column: int
-    skipped: Sequence[Row] = ()  # Those that were only guessed to be no labels.
+    skipped: Sequence[Row] = ()  # The rows above them, if the header had to be guessed.
 
 
-def list_pictures(path: Path) -> tuple[list[Picture], list[str]]:
-    """The images that a file labels, and notes for the user."""
-    images = _Images(path)
-    rows, image_column, label_column, skipped = _table(path, images)
+def list_pictures(path: Path) -> list[Picture]:
+    """The images that a file labels. It tells the user which rows it leaves out."""
+    images = _ImageFinder(path)
+    rows, image_column, label_column, skipped = _read_table(path, images)
     labelled: dict[Path, tuple[int, str]] = {}
     problems, unlabelled = [], []
     for line, cells in rows:
@@ -57,24 +57,25 @@ def list_pictures(path: Path) -> tuple[list[Picture], list[str]]:
                 f"{earlier[0]}. Keep one."
             )
     if problems:
-        rest = [f"{len(problems) - _PROBED:,} more lines are wrong."] * (len(problems) > _PROBED)
+        if len(problems) > _PROBED:
+            problems[_PROBED:] = [f"{len(problems) - _PROBED:,} more lines are wrong."]
         separator = "\n  " if len(problems) > 1 else " "
-        raise InputError(separator.join([f"in {path},", *problems[:_PROBED], *rest]))
+        raise InputError(separator.join([f"in {path},", *problems]))
     if not labelled:
-        raise InputError(f"{path} labels no images. {_WANTED}")
-    pictures = [
+        raise InputError(f"{path} labels no images. {_ADVICE}")
+    if unlabelled:
+        log.info(f"Left out of {path}, for want of a label: {some(unlabelled)}")
+    if skipped:
+        headings = (f"line {line} ({', '.join(cells)})" for line, cells in skipped)
+        log.info(f"Taken for headings in {path}: {some(headings)}")
+    return [
         Picture(None, label, str(file.parent), file.name)
         for file, (_, label) in sorted(labelled.items())
     ]
-    findings = {
-        f"Left out of {path}, for want of a label": unlabelled,
-        f"Taken for headings in {path}": [f"line {n} ({', '.join(row)})" for n, row in skipped],
-    }
-    return pictures, [f"{what}: {some(own)}" for what, own in findings.items() if own]
 
 
 def as_text(cell: str) -> str:
-    """A cell to write. A spreadsheet would run one that starts like a formula."""
+    """Escapes a cell for writing, because a spreadsheet runs one that starts like a formula."""
     risky = cell.startswith(("\t", "\r", "\n")) or cell.lstrip().startswith(tuple("=+-@"))
     return f"'{cell}" if risky else cell
 
@@ -85,17 +86,18 @@ def _cell(cells: list[str], column: int) -> str:
     return unicodedata.normalize("NFC", cell[1:] if as_text(cell[1:]) == cell else cell)
 
 
-class _Images:
+class _ImageFinder:
     """Finds the files that a CSV file names."""
 
     def __init__(self, table: Path):
         self._folder, self._words = table.parent, set(words_in(table.stem))
-        # The names of splits decide. A bare labels.csv is that of the training images.
+        # These words of the file's name choose among folders that have images of the same name.
+        # A split's name outweighs other words, and a plain labels.csv is for the training images.
         splits = {word for word in self._words if split_named(word)}
         self._words = splits or self._words | ({"train"} if self._words == {"labels"} else set())
 
     def find(self, name: str) -> list[Path]:
-        """The file at a path, or else those anywhere below the table that a name or id fits."""
+        """The file at this path, or else all below the CSV file's folder with this name or id."""
         given = PurePosixPath(name.replace("\\", "/"))
         if os.path.isfile(exact := self._folder / given):  # noqa: PTH113 (a cell may be too long)
             return [exact]
@@ -120,13 +122,13 @@ class _Images:
 
 
 def _folded(name: str) -> str:
-    """Windows and macOS ignore letter case in paths, and macOS spells accents in its own way."""
+    """Windows and macOS ignore letter case in paths, and macOS encodes accents differently."""
     return unicodedata.normalize("NFC", name).casefold()
 
 
-def _table(path: Path, images: _Images) -> _Table:
-    text = _read(path)
-    readings = [_rows(path, text, separator) for separator in _SEPARATORS]
+def _read_table(path: Path, images: _ImageFinder) -> _Table:
+    text = _read_text(path)
+    readings = [_parse_rows(path, text, separator) for separator in _SEPARATORS]
     for rows in readings:
         for place, (_, cells) in enumerate(rows[:_PROBED]):
             if set(_HEADER) <= set(names := [cell.lower() for cell in cells]):
@@ -137,11 +139,11 @@ def _table(path: Path, images: _Images) -> _Table:
             return table
     raise InputError(
         f"{path} has no header with image and label, nor two columns of which just one names "
-        f"images in {path.parent}. {_WANTED}"
+        f"images in {path.parent}. {_ADVICE}"
     )
 
 
-def _read(path: Path) -> str:
+def _read_text(path: Path) -> str:
     if path.suffix.lower() not in CSV_SUFFIXES:
         raise InputError(f"{path} is neither a folder nor a CSV file. Save a spreadsheet as CSV.")
     try:
@@ -154,8 +156,8 @@ def _read(path: Path) -> str:
         raise InputError(f"cannot read {path}: {error.strerror}.") from error
 
 
-def _rows(path: Path, text: str, separator: str) -> list[Row]:
-    """Those that are not empty."""
+def _parse_rows(path: Path, text: str, separator: str) -> list[Row]:
+    """The rows that are not empty."""
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
     try:
         rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
@@ -175,31 +177,34 @@ def _check_shape(path: Path, header: list[str], rows: list[Row]) -> None:
             )
 
 
-def _infer_columns(rows: list[Row], images: _Images) -> _Table | None:
-    """With another header or none, the column that names the most files is the images'. The
-    labels are in the only other one, or else in the one that is called label."""
+def _infer_columns(rows: list[Row], images: _ImageFinder) -> _Table | None:
+    """Finds the columns of a file that has other headings than ours, or none.
+
+    The column that names the most files holds the images. The labels are in the column that is
+    called label, or else in the only other one.
+    """
     top = [cells for _, cells in rows[:_PROBED] if sum(map(bool, cells)) > 1]
     if not top:
         return None
-    called = {n for cells in top for n, cell in enumerate(cells) if cell.lower() == "label"}
-    unheaded = set() if top[0][0] else {0}  # pandas writes its index there.
-    named = {
+    headed_label = {n for cells in top for n, cell in enumerate(cells) if cell.lower() == "label"}
+    unheaded = set() if top[0][0] else {0}  # pandas writes its index in a column like that.
+    hits = {
         column: sum(bool(images.find(cell)) for cell in {_cell(cells, column) for cells in top})
-        for column in sorted(set(range(max(map(len, top)))) - called - unheaded)
+        for column in sorted(set(range(max(map(len, top)))) - headed_label - unheaded)
     }
-    if not any(named.values()):
+    if not any(hits.values()):
         return None
-    image, *rivals = (column for column in named if named[column] == max(named.values()))
+    image, *rivals = (column for column in hits if hits[column] == max(hits.values()))
 
     def names_a_file(cells: list[str]) -> bool:
         name = _cell(cells, image)
-        like_an_id = name.isdigit() and sum(map(bool, cells)) > 1  # A title may be a year.
+        like_an_id = name.isdigit() and sum(map(bool, cells)) > 1  # Alone, it may be a year.
         return name.lower().endswith(SUFFIXES) or like_an_id or bool(images.find(name))
 
     start = next(n for n, (_, cells) in enumerate(rows) if names_a_file(cells))
     filled = {n for _, cells in rows[start:] for n, cell in enumerate(cells) if cell}
-    others = called or filled - {image} - unheaded
-    if len(others) != 1 or (called and rivals):
+    others = headed_label or filled - {image} - unheaded
+    if len(others) != 1 or (headed_label and rivals):
         return None
     # A row with one of the labels is no heading, even though its file is missing.
     labels = {_cell(cells, min(others)) for _, cells in rows[start:]} - {""}

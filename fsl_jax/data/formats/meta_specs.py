@@ -6,23 +6,25 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fsl_jax import files
-from fsl_jax.data.formats import blaming
+from fsl_jax.data.formats import reading_errors
 from fsl_jax.data.split import Hierarchy
 
 _SPLITS = {"train": "TRAIN", "val": "VALID", "test": "TEST"}
-_LEAVES = range(5, 393)  # ImageNet's episodes come from nodes with so many classes below them.
+_LEAVES = range(5, 393)  # An ImageNet episode comes from a node with 5 to 392 classes below it.
 
 
 class SplitSpec(NamedTuple):
-    files: list[str]  # Of each class, like the next two.
+    """The file, the name and the number of images of each class. `store.json` has these keys."""
+
+    files: list[str]
     classes: list[str]
     counts: list[int]
     hierarchy: Hierarchy | None
 
 
 def read_spec(path: Path) -> dict[str, SplitSpec]:
-    """The splits that have classes."""
-    with blaming(path, "spec of Meta-Dataset"):
+    """Reads a spec, and leaves out the splits that have no classes."""
+    with reading_errors(path, "spec of Meta-Dataset"):
         spec = files.read_json(path)
         names = _in_order(spec["class_names"])
         read = _READERS[spec["__class__"]]
@@ -36,23 +38,22 @@ def read_spec(path: Path) -> dict[str, SplitSpec]:
         return splits
 
 
-def _plain(spec: dict[str, Any], split: str, first: int) -> tuple[list[int], None]:
+def _read_flat(spec: dict[str, Any], split: str, first: int) -> tuple[list[int], None]:
     counts = _in_order(spec["images_per_class"])
     return counts[first : first + spec["classes_per_split"][split]], None
 
 
-def _alphabets(spec: dict[str, Any], split: str, first: int) -> tuple[list[int], Hierarchy]:
+def _read_alphabets(spec: dict[str, Any], split: str, first: int) -> tuple[list[int], Hierarchy]:
     earlier = itertools.takewhile(lambda key: key != split, _SPLITS.values())
     start = sum(spec["superclasses_per_split"][key] for key in earlier)
-    sizes = _in_order(spec["classes_per_superclass"])[start:][
-        : spec["superclasses_per_split"][split]
-    ]
+    stop = start + spec["superclasses_per_split"][split]
+    sizes = _in_order(spec["classes_per_superclass"])[start:stop]
     edges = itertools.pairwise(itertools.accumulate(sizes, initial=0))
     groups = tuple(tuple(range(*pair)) for pair in edges)
     return _in_order(spec["images_per_class"])[first:][: sum(sizes)], Hierarchy(groups, whole=False)
 
 
-def _wordnet(spec: dict[str, Any], split: str, first: int) -> tuple[list[int], Hierarchy]:
+def _read_wordnet(spec: dict[str, Any], split: str, first: int) -> tuple[list[int], Hierarchy]:
     children = {node["wn_id"]: node["children_ids"] for node in spec["split_subgraphs"][split]}
     names = _in_order(spec["class_names"])[first:][: sum(not each for each in children.values())]
 
@@ -69,8 +70,9 @@ def _in_order(by_number: dict[str, Any]) -> list[Any]:
     return [by_number[str(number)] for number in range(len(by_number))]
 
 
+# Each gives a split's image counts and hierarchy, from the spec and the split's first class id.
 _READERS = {
-    "DatasetSpecification": _plain,
-    "BiLevelDatasetSpecification": _alphabets,
-    "HierarchicalDatasetSpecification": _wordnet,
+    "DatasetSpecification": _read_flat,
+    "BiLevelDatasetSpecification": _read_alphabets,
+    "HierarchicalDatasetSpecification": _read_wordnet,
 }

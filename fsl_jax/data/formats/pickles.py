@@ -13,12 +13,14 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-_LONG = 1024
+_LONG = 1024  # Strings of more bytes than this go to the scratch file.
 _STRINGS = (pickle.STRING, pickle.BINSTRING, pickle.UNICODE, pickle.BINUNICODE, pickle.BINUNICODE8)
 _BYTES = (pickle.BINBYTES, pickle.BINBYTES8, pickle.BYTEARRAY8)
 
 
 class _Spilled(NamedTuple):
+    """Where a long string is in the scratch file."""
+
     file: IO[bytes]
     start: int
     size: int
@@ -68,7 +70,7 @@ _ALLOWED = {
 }
 
 
-# The unpickler that is written in Python, since the other has no way to change an instruction.
+# This extends the pure-Python unpickler, because the C one has no way to override an opcode.
 class _Unpickler(pickle._Unpickler):
     stack: list[Any]
 
@@ -88,10 +90,10 @@ class _Unpickler(pickle._Unpickler):
             self.stack.append(_Spilled(self._scratch, start, size))
 
     def find_class(self, module: str, name: str) -> Any:
-        key = module.replace("numpy.core.", "numpy._core."), name  # Its name before NumPy 2.
+        key = module.replace("numpy.core.", "numpy._core."), name  # NumPy 2 renamed the module.
         if key not in _ALLOWED:
             self._file.seek(-1, os.SEEK_END)
-            if self._file.read() != pickle.STOP:  # The name may be cut short.
+            if self._file.read() != pickle.STOP:  # A cut-off file can end in half a name.
                 raise EOFError
             raise pickle.UnpicklingError(f"it asks to run {module}.{name}")
         return _ALLOWED[key]

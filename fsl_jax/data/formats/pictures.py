@@ -12,11 +12,13 @@ from fsl_jax.data.formats.tree import Tree
 
 
 class Picture(NamedTuple):
+    """A labelled image that has been found, but not yet read."""
+
     split: str | None
     label: str
     folder: str
     name: str
-    fetch: Callable[[], bytes] | None = None  # Unless it is the file of that folder and name.
+    fetch: Callable[[], bytes] | None = None  # Reads it, if it is a record and not a file.
 
     @property
     def path(self) -> str:
@@ -24,10 +26,10 @@ class Picture(NamedTuple):
 
 
 def in_folder(folder: Path, names: Iterable[str], split: str | None, label: str) -> list[Picture]:
-    """Those of a folder's files that are images."""
-    # macOS spells accented names in another way than other systems.
-    place, label = str(folder), unicodedata.normalize("NFC", label)
-    return [Picture(split, label, place, name) for name in names if name.lower().endswith(SUFFIXES)]
+    """The images among the files of a folder that have these `names`."""
+    # macOS encodes accented letters differently from other systems.
+    path, label = str(folder), unicodedata.normalize("NFC", label)
+    return [Picture(split, label, path, name) for name in names if name.lower().endswith(SUFFIXES)]
 
 
 def in_class_folders(tree: Tree) -> Iterator[Picture]:

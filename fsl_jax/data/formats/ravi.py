@@ -4,18 +4,18 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from fsl_jax.data.formats import SPLITS, blaming, split_named
+from fsl_jax.data.formats import SPLITS, reading_errors, split_named
 from fsl_jax.data.formats.pictures import Picture
 from fsl_jax.data.formats.tree import Tree, find
 from fsl_jax.errors import InputError
 
-_FILE = re.compile(r"\b(n\d{8})(_?\d+)\.\w+", re.IGNORECASE)  # Ravi's names, or ILSVRC's.
+_FILE = re.compile(r"\b(n\d{8})(_?\d+)\.\w+", re.IGNORECASE)  # In Ravi's naming or ILSVRC's.
 _CLASS = re.compile(r"\bn\d{8}\b", re.IGNORECASE)
 ILSVRC_NAME = re.compile(r"(n\d{8})_(\d+)\.\w+")
 
 
 def find_lists(tree: Tree) -> dict[str, Path]:
-    """`train.csv`, `val.csv` and `test.csv`, or none of them."""
+    """Finds `train.csv`, `val.csv` and `test.csv`. If one is there, all three must be."""
     folders: dict[Path, dict[str, Path]] = {}
     for path in find(tree, ".csv"):
         if split := split_named(path.stem):
@@ -27,15 +27,15 @@ def find_lists(tree: Tree) -> dict[str, Path]:
 
 
 def select(lists: Mapping[str, Path], pictures: Iterable[Picture]) -> tuple[str, list[Picture]]:
-    """The form of the copy, and its listed pictures."""
+    """Returns the form of the copy, and the pictures that the lists name, with their splits."""
     by_name: dict[str, Picture] = {}
     numbered: dict[str, dict[int, Picture]] = {}
     for picture in pictures:
         by_name[picture.name.lower().rpartition(".")[0]] = picture
         if match := ILSVRC_NAME.fullmatch(picture.name):
             numbered.setdefault(match[1], {})[int(match[2])] = picture
-    # The number in one of Ravi's names is a rank among the class's files, by their own numbers.
-    ranked = {label: [own[number] for number in sorted(own)] for label, own in numbered.items()}
+    # The number in Ravi's name for a file is its rank in its class, sorted by ILSVRC's numbers.
+    ranked = {label: [files[n] for n in sorted(files)] for label, files in numbered.items()}
 
     chosen: dict[str, Picture] = {}
     for split, path in lists.items():
@@ -59,12 +59,12 @@ def select(lists: Mapping[str, Path], pictures: Iterable[Picture]) -> tuple[str,
 
 
 def _rows(path: Path) -> Iterator[tuple[str, str, str]]:
-    """Each row's place, class and number.
+    """Yields each row's position for use in messages, its class, and its file's number.
 
     A file's name holds its class, so no separator, quoting, header or order of columns matters.
     """
-    with blaming(path, "list"):
-        # The names are ASCII, so dropping zero bytes is all that UTF-16 takes.
+    with reading_errors(path, "list"):
+        # The names are ASCII, so dropping the zero bytes is enough to read UTF-16 too.
         lines = path.read_bytes().replace(b"\0", b"").decode("ascii", "replace").splitlines()
     started = False
     for count, line in enumerate(lines, start=1):

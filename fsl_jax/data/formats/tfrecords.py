@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from fsl_jax.data.formats import blaming
+from fsl_jax.data.formats import reading_errors
 
 # A record is its length, a checksum of that, its content, and a checksum of that.
 _HEAD, _TAIL = 12, 4
 
 
 def index(path: Path) -> tuple[np.ndarray, np.ndarray]:
-    """Where each record starts, and the checksum that it carries. Reads no content."""
+    """Where each record starts, and its stored checksum. The records' content is not read."""
     starts, checksums = array.array("q"), array.array("L")
-    with blaming(path, "TFRecord file"), path.open("rb") as file:
+    with reading_errors(path, "TFRecord file"), path.open("rb") as file:
         start, end = 0, path.stat().st_size
         while start < end:
             starts.append(start)
@@ -29,7 +29,7 @@ def index(path: Path) -> tuple[np.ndarray, np.ndarray]:
 
 
 def read(path: Path, start: int) -> bytes:
-    with blaming(path, "TFRecord file"), path.open("rb") as file:
+    with reading_errors(path, "TFRecord file"), path.open("rb") as file:
         file.seek(start)
         length = int.from_bytes(file.read(_HEAD)[:8], "little")
         if start + length > path.stat().st_size:
@@ -38,11 +38,11 @@ def read(path: Path, start: int) -> bytes:
 
 
 def parse(path: Path, record: bytes, *keys: str) -> list[Any]:
-    """The one value, bytes or a whole number, under each key of a record of the file at `path`."""
+    """The bytes or the integer under each key of a record. `path` is only for error messages."""
     from google.protobuf.message import DecodeError
     from tensorflow_datasets.proto.tf_example_generated_pb2 import Example  # Slow to import.
 
-    with blaming(path, "file of records"):
+    with reading_errors(path, "file of records"):
         try:
             features = Example.FromString(record).features.feature
             lists = [

@@ -1,4 +1,4 @@
-"""The files under a folder, less those that operating systems and notebooks leave behind."""
+"""Lists the files under a folder, except those that operating systems and notebooks leave there."""
 
 import os
 from collections.abc import Iterator
@@ -8,33 +8,33 @@ from fsl_jax.errors import InputError
 
 Tree = dict[Path, list[str]]  # The names of the files in each folder, in order.
 
-_LITTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
+_SYSTEM_FILES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
 
 
 def walk(root: Path, *skip: Path) -> Tree:
-    """Follows links, but not round in a circle, and stays out of the folders in `skip`."""
+    """Lists `root` at every depth, without the folders in `skip`. Links are followed."""
     return dict(_walk(root, {folder.resolve() for folder in skip}))
 
 
-def _walk(folder: Path, closed: set[Path]) -> Iterator[tuple[Path, list[str]]]:
+def _walk(folder: Path, skip: set[Path]) -> Iterator[tuple[Path, list[str]]]:
     try:
         with os.scandir(folder) as listing:
-            entries = sorted((each.name, each.is_dir()) for each in listing if _counts(each.name))
+            entries = sorted((each.name, each.is_dir()) for each in filter(_is_wanted, listing))
     except OSError as error:
         raise InputError(f"cannot read the folder {folder}: {error.strerror}.") from error
     yield folder, [name for name, is_folder in entries if not is_folder]
-    closed = closed | {folder.resolve()}
+    skip = skip | {folder.resolve()}  # A link back to this folder would never end.
     for name, is_folder in entries:
-        if is_folder and (folder / name).resolve() not in closed:
-            yield from _walk(folder / name, closed)
+        if is_folder and (folder / name).resolve() not in skip:
+            yield from _walk(folder / name, skip)
 
 
-def _counts(name: str) -> bool:
-    return not name.startswith(".") and name.lower() not in _LITTER
+def _is_wanted(entry: os.DirEntry[str]) -> bool:
+    return not entry.name.startswith(".") and entry.name.lower() not in _SYSTEM_FILES
 
 
 def find(tree: Tree, *suffixes: str) -> list[Path]:
-    """The files whose names end so, in any letter case."""
+    """The files whose names end in one of the suffixes, in any letter case."""
     return [
         folder / name
         for folder, names in tree.items()
