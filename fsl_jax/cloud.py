@@ -1,4 +1,4 @@
-"""Paths in Cloud Storage, on which a failed request never passes for a missing file."""
+"""Paths in Cloud Storage, for which a failed request is never mistaken for a missing file."""
 
 import contextlib
 import errno
@@ -20,7 +20,7 @@ class CloudPath(PurePosixPath):
     """
 
     def __str__(self) -> str:
-        return PREFIX + self._place
+        return PREFIX + self._key
 
     def check_access(self) -> None:
         """Refuses a bucket that does not exist, or that the user may not list."""
@@ -36,16 +36,16 @@ class CloudPath(PurePosixPath):
             raise
 
     def exists(self) -> bool:
-        return bool(self._kinds())
+        return bool(self._entry_types())
 
     def is_dir(self) -> bool:
-        return "directory" in self._kinds()
+        return "directory" in self._entry_types()
 
     def is_file(self) -> bool:
-        return "file" in self._kinds()
+        return "file" in self._entry_types()
 
     def iterdir(self) -> Iterator[Self]:
-        inside = f"{self._place}/"
+        inside = f"{self._key}/"
         for entry in self._starting_with(inside):
             # An empty object may stand for the folder itself, and gcsfs gives it another name.
             if entry["name"].startswith(inside):
@@ -59,24 +59,24 @@ class CloudPath(PurePosixPath):
 
     def read_bytes(self) -> bytes:
         with self._request() as client:
-            return client.cat_file(self._place)
+            return client.cat_file(self._key)
 
     def write_bytes(self, content: bytes) -> None:
         """The object appears whole or not at all."""
         with self._request() as client:
-            client.pipe_file(self._place, content)
+            client.pipe_file(self._key, content)
 
     def rename(self, target: Self) -> None:
-        """For a file. The copy is whole before the original goes."""
+        """Renames a file. The copy is complete before the original is deleted."""
         target.write_bytes(self.read_bytes())
         self.unlink()
 
     def unlink(self, missing_ok: bool = False) -> None:
-        """It may always be missing: a request is sent again if its answer was lost."""
-        self._delete(self._place)
+        """A missing file is never an error, because a request is resent if its answer is lost."""
+        self._delete(self._key)
 
     def rmtree(self) -> None:
-        for entry in self._starting_with(inside := f"{self._place}/"):
+        for entry in self._starting_with(inside := f"{self._key}/"):
             if entry["type"] == "file":
                 self._delete(entry["name"])
             elif entry["name"].startswith(inside):
@@ -84,18 +84,18 @@ class CloudPath(PurePosixPath):
         self._delete(inside)
 
     @property
-    def _place(self) -> str:
+    def _key(self) -> str:
         return "/".join(self.parts[1:])
 
-    def _delete(self, place: str) -> None:
+    def _delete(self, key: str) -> None:
         with contextlib.suppress(FileNotFoundError), self._request() as client:
-            client.rm_file(place)
+            client.rm_file(key)
 
-    def _kinds(self) -> set[str]:
-        listed = self._starting_with(self._place)
-        if "/" not in self._place:  # This is the bucket itself.
+    def _entry_types(self) -> set[str]:
+        listed = self._starting_with(self._key)
+        if "/" not in self._key:  # This is the bucket itself.
             return {"directory"}
-        return {entry["type"] for entry in listed if entry["name"] == self._place}
+        return {entry["type"] for entry in listed if entry["name"] == self._key}
 
     def _starting_with(self, start: str) -> list[dict[str, Any]]:
         bucket, _, prefix = start.partition("/")

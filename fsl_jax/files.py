@@ -1,4 +1,4 @@
-"""Files that are either whole or absent, and that say which format they are in.
+"""Paths, atomic writes, and JSON files that carry the version of their format.
 
 Workdirs and models may be in Cloud Storage. Their paths are then `CloudPath`s.
 """
@@ -17,12 +17,12 @@ from fsl_jax.scratch import scratch_folder
 
 PathLike = str | os.PathLike[str]
 
-# Unlike the errors of a failing disk or network, these would come again.
+# These mean bad input. Unlike the errors of a failing disk or network, a retry would not help.
 _UNUSABLE = FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError
 
 
 def local_path(path: PathLike) -> Path:
-    """A path as the user typed it. `Path` alone would turn gs://bucket into a local folder."""
+    """Expands `~` and refuses a URL, which `Path` alone would take for a local folder."""
     if "://" in os.fspath(path):
         raise InputError(f"{path} is a URL. Only workdirs, models and results may be gs:// paths.")
     return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's own raises for an unknown user)
@@ -33,7 +33,8 @@ def any_path(path: PathLike) -> Path:
     if not is_remote(path):
         return local_path(path)
     remote = CloudPath(path)
-    if not isinstance(path, CloudPath):  # Later on, a refusal is no fault of the input.
+    # Only a path fresh from the user is checked. Later on, a denial does not mean bad input.
+    if not isinstance(path, CloudPath):
         remote.check_access()
     return cast(Path, remote)
 
@@ -48,7 +49,7 @@ def cache_folder() -> Path:
 
 def make_folder(folder: Path) -> None:
     """Creates a folder that the user chose, and checks that it can be written."""
-    if is_remote(folder):  # It has no folders, and asking for one could create a bucket.
+    if is_remote(folder):  # Cloud Storage has no folders, and mkdir could create a bucket.
         return
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -59,7 +60,7 @@ def make_folder(folder: Path) -> None:
 
 
 def names_in(folder: Path) -> list[str]:
-    """What a folder holds, if it is there."""
+    """The sorted names in a folder, or none if it does not exist."""
     return sorted(path.name for path in folder.iterdir()) if folder.is_dir() else []
 
 
@@ -73,6 +74,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write(path: Path, content: bytes) -> None:
+    """Writes a file so that it is never seen half written. Cloud Storage does that by itself."""
     with (
         naming(path),
         contextlib.nullcontext(path) if is_remote(path) else replacing(path) as target,
@@ -82,7 +84,7 @@ def write(path: Path, content: bytes) -> None:
 
 @contextlib.contextmanager
 def naming(path: Path) -> Iterator[None]:
-    """Names `path` in the errors of a block that writes it. Those of a full disk name no file."""
+    """Adds `path` to the errors of a block that writes it, as a full disk's error names no file."""
     try:
         yield
     except OSError as error:
@@ -103,7 +105,7 @@ def copy_folder(source: Path, target: Path) -> None:
 
 
 def move(source: Path, target: Path) -> None:
-    """Moves a folder, whose files then outlast a power cut."""
+    """Moves a folder. Its files are flushed first, so that they survive a power cut."""
     if is_remote(source) or is_remote(target):
         copy_folder(source, target)
         remove(source)
@@ -140,5 +142,6 @@ def refuse_newer(path: Path, version: int, newest: int) -> None:
 
 
 def to_disk(path: Path) -> None:
+    """Waits until the system has written a file to the disk."""
     with path.open("rb") as file:
         os.fsync(file.fileno())

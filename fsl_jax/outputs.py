@@ -11,8 +11,8 @@ from pathlib import Path
 from fsl_jax import files
 from fsl_jax.errors import InputError, log
 
-# A file that marks a folder as one of ours, and the files without which that folder is broken.
-_PARTS = {
+# Each key marks a folder as one of ours. Its value lists the files that this folder needs.
+_PROTECTED = {
     "model.json": ("model.json", "weights.safetensors"),
     "metrics.jsonl": ("config.json", "metrics.jsonl"),
     "manifest.json": ("manifest.json",),
@@ -28,8 +28,8 @@ def check(path: Path, inputs: Iterable[files.PathLike] = ()) -> None:
     image = (mimetypes.guess_type(path.name)[0] or "").startswith("image/")
     if (image or os.path.realpath(path) in map(os.path.realpath, inputs)) and path.exists():
         raise InputError(f"the output {path} is an image or an input. Name another file.")
-    for marker, parts in _PARTS.items():
-        if any(map(path.match, parts)) and (path.parent / marker).exists():
+    for marker, patterns in _PROTECTED.items():
+        if any(map(path.match, patterns)) and (path.parent / marker).exists():
             raise InputError(
                 f"the output {path} is part of a run, a model or prepared data. Name another file."
             )

@@ -1,4 +1,4 @@
-"""Temporary folders that a kill does not leave for good."""
+"""Temporary folders that are cleaned up later if their process is killed."""
 
 import contextlib
 import shutil
@@ -21,14 +21,14 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
     """
     parent = parent or Path(tempfile.gettempdir())
     remove_abandoned(parent)
-    with _owning(parent / f"{_PREFIX}{uuid.uuid4().hex}.lock", blocking=True) as folder:
+    with _locked_folder(parent / f"{_PREFIX}{uuid.uuid4().hex}.lock", blocking=True) as folder:
         folder.mkdir(mode=0o700)
         yield folder
 
 
 def remove_abandoned(parent: Path) -> None:
     for lock in list(parent.glob(f"{_PREFIX}*.lock")):
-        with contextlib.suppress(OSError), _owning(lock, blocking=False):
+        with contextlib.suppress(OSError), _locked_folder(lock, blocking=False):
             pass  # An error means that its owner is alive, or is another user.
 
 
@@ -44,7 +44,7 @@ def held(lock: Path, *, blocking: bool) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _owning(lock: Path, *, blocking: bool) -> Iterator[Path]:
+def _locked_folder(lock: Path, *, blocking: bool) -> Iterator[Path]:
     with held(lock, blocking=blocking):
         try:
             yield lock.with_suffix("")
