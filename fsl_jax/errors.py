@@ -24,7 +24,7 @@ class _StandardError(logging.Handler):
 # Notices say how the user's input was understood, so they are shown unless the user turns them off.
 log = logging.getLogger("fsl_jax")
 log.setLevel(logging.INFO)
-log.addHandler(_StandardError())
+log.addHandler(to_stderr := _StandardError())
 log.propagate = False
 
 

@@ -52,7 +52,7 @@ from fsl_jax.training.locks import locked
         ("--config=cifar100_supervised --config.data.train_on_val=1", "cifar100 has no val split"),
         ("--config=pretext --config.cutmix.share=1", "which CutMix would make wrong"),
         ("--config=osd --config.loss.invariance=1", "that is the only view"),
-        ("--config=ier:mini_imagenet", "prepare mini_imagenet --source=FOLDER"),
+        ("--config=ier:mini_imagenet", "prepare mini_imagenet` with your copy as --source"),
         ("--workdir=scheme://bucket/run", "is a URL"),
         ("--coordinator=127.0.0.1:1", "all of --coordinator, --processes and --process"),
         ("--coordinator=127.0.0.1 --processes=2 --process=0", "must be HOST:PORT"),

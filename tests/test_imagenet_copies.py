@@ -17,7 +17,7 @@ from PIL import Image
 from fsl_jax import InputError, prepare
 from fsl_jax.data.benchmarks import BENCHMARKS
 from fsl_jax.data.formats import ravi
-from fsl_jax.data.formats.pictures import Picture
+from fsl_jax.data.formats.pictures import LabelledImage
 
 MINI, TIERED = "mini_imagenet", "tiered_imagenet"
 
@@ -190,7 +190,9 @@ def test_the_published_lists_choose_600_of_each_class(tmp_path):
         name: split for split, names in BENCHMARKS[MINI].classes.items() for name in names
     }
     files = [
-        Picture(None, c, c, f"{c}_{n}.JPEG") for c in split_of_class for n in range(1300, 0, -1)
+        LabelledImage(None, c, c, f"{c}_{n}.JPEG")
+        for c in split_of_class
+        for n in range(1300, 0, -1)
     ]
     _, chosen = ravi.select(
         {split: tmp_path / split for split in set(split_of_class.values())}, files

@@ -106,7 +106,7 @@ def test_classify(model, photos, tmp_path, capsys, monkeypatch):
 
 def test_a_crowded_sheet_keeps_both_ends(monkeypatch):
     monkeypatch.setattr(sheet, "_SHOWN", 4)
-    contacts = sheet.Sheet([sheet.Picture(None, "a", "", "")])
+    contacts = sheet.Sheet([sheet.LabelledImage(None, "a", "", "")])
     for n in np.random.default_rng(0).permutation(50):
         contacts.add(str(n), "a", n / 50)
     assert [path for _, path in contacts._kept["a"]] == ["49", "48", "1", "0"]

@@ -1,9 +1,8 @@
 """Few-shot image classification in JAX. Try: fsl-jax train --config=demo --workdir=runs/demo"""
 
 import argparse
-import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import fsl_jax
@@ -20,9 +19,10 @@ from fsl_jax.cli import (
     reproduce,
     train,
 )
+from fsl_jax.cli.flags import AsFlags
 from fsl_jax.cli.once import Once
 from fsl_jax.cli.overrides import take_overrides
-from fsl_jax.errors import InputError, StorageError
+from fsl_jax.errors import InputError, StorageError, log, to_stderr
 
 _COMMANDS = {
     "prepare": prepare,
@@ -63,6 +63,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             command.add_argument("--data_dir", metavar="FOLDER", help=where)
         if name in _DISTRIBUTED:
             distributed.add_arguments(command)
+    to_stderr.setFormatter(AsFlags(commands.choices.values()))
     try:
         arguments = list(sys.argv[1:] if argv is None else argv)
         args = argparse.Namespace()
@@ -74,17 +75,13 @@ def main(argv: Sequence[str] | None = None) -> int:
                 fsl_jax.load_plugin(file)
             _COMMANDS[vars(args).pop("command")].run(args)
     except (InputError, FloatingPointError, OSError, StorageError) as error:
-        print(f"fsl-jax: {_as_flags(str(error), commands.choices.values())}", file=sys.stderr)
+        log.error(f"fsl-jax: {error}")
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
         return ctrl_c.STATUS
+    finally:
+        to_stderr.setFormatter(None)
     return 0
-
-
-def _as_flags(message: str, commands: Iterable[argparse.ArgumentParser]) -> str:
-    """The package's messages name arguments in backticks. Here those are flags."""
-    flags = {flag for command in commands for flag in command._option_string_actions}
-    return re.sub(r"`(\w+)`", lambda m: f"--{m[1]}" if f"--{m[1]}" in flags else m[0], message)
 
 
 def run() -> NoReturn:

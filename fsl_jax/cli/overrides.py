@@ -1,9 +1,8 @@
 """The `--config.KEY=VALUE` flags, which argparse cannot declare."""
 
-import sys
 from collections.abc import Sequence
 
-from fsl_jax.errors import InputError
+from fsl_jax.errors import InputError, log
 
 _PREFIX = "--config."
 
@@ -17,7 +16,7 @@ def take_overrides(arguments: Sequence[str]) -> tuple[dict[str, str], list[str]]
             others.append(argument)
         elif equals:
             if (earlier := overrides.get(name := key.removeprefix(_PREFIX), value)) != value:
-                print(f"{key} is given twice: {value} overrides {earlier}.", file=sys.stderr)
+                log.info(f"{key} is given twice: {value} overrides {earlier}.")
             overrides[name] = value
         else:
             raise InputError(f"{key} needs its value after an equals sign: {key}=VALUE.")

@@ -60,7 +60,6 @@ _ALL = (
     ),
     _balanced("glyphs", "typefaces", 16, class_splits.GLYPHS, 100, 100, 100),
 )
-META_DATASET_SIZE, USER_DATA_SIZE = 128, 84
 BENCHMARKS = {benchmark.name: benchmark for benchmark in _ALL}
 
 # The numbers of classes and images in the splits that the papers train on. With them, a run can be

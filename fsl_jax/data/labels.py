@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from fsl_jax.data.formats import SourceClass, folders, label_csv
-from fsl_jax.data.formats.pictures import Picture
+from fsl_jax.data.formats.pictures import LabelledImage
 from fsl_jax.data.formats.tree import Tree, walk
 from fsl_jax.errors import InputError
 
@@ -16,7 +16,7 @@ _MOST_LISTED = 200  # No more classes than this are printed.
 
 def list_labelled(
     source: Path, *, class_depth: int | None = None, tree: Tree | None = None
-) -> list[Picture]:
+) -> list[LabelledImage]:
     """The labelled images of a folder or a CSV file. It says what it merges or leaves out.
 
     Args:

@@ -13,7 +13,7 @@ from PIL import Image
 
 from fsl_jax.data.decoding import is_stack, open_any, open_rgb
 from fsl_jax.data.formats import SourceData
-from fsl_jax.data.formats.pictures import Picture
+from fsl_jax.data.formats.pictures import LabelledImage
 from fsl_jax.data.images import decode_each, squash
 from fsl_jax.errors import InputError, log, some
 
@@ -30,7 +30,7 @@ class _ImageRecord(NamedTuple):
 
 
 @dataclasses.dataclass
-class Reader:
+class ImageReader:
     """Decodes images and fits them to each model's input. It keeps no pixels."""
 
     fits: Sequence[Callable[[Image.Image], np.ndarray]]  # One for each model.
@@ -97,7 +97,7 @@ class Reader:
     def _decode(self, item: tuple[int, Any]) -> tuple[_ImageRecord, list[np.ndarray]] | str:
         number, image = item
         try:
-            if isinstance(image, Picture):
+            if isinstance(image, LabelledImage):
                 content = image.fetch() if image.fetch else None
                 name, opened = image.path, open_rgb(image.path, content)
             else:
@@ -115,13 +115,13 @@ class Reader:
 
 
 def read_pictures(
-    form: str, pictures: Sequence[Picture], size: int, *, resize: bool = True
-) -> tuple[SourceData, Reader]:
+    form: str, pictures: Sequence[LabelledImage], size: int, *, resize: bool = True
+) -> tuple[SourceData, ImageReader]:
     """Pictures as the source of a store, and the reader that will decode them.
 
     Without `resize`, an image of another size is an error. Errors are raised after the last image.
     """
-    reader = Reader([functools.partial(squash, size=size)], side=None if resize else size)
+    reader = ImageReader([functools.partial(squash, size=size)], side=None if resize else size)
 
     def images() -> Iterator[np.ndarray]:
         for result in reader.read(pictures):

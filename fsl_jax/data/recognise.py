@@ -9,7 +9,7 @@ from typing import IO
 from fsl_jax.data.benchmarks import Benchmark
 from fsl_jax.data.class_splits import CIFAR100_NAMES
 from fsl_jax.data.formats import SPLITS, SourceData, archives, arrays, cifar_archive, ravi, tfds
-from fsl_jax.data.formats.pictures import Picture, in_class_folders
+from fsl_jax.data.formats.pictures import LabelledImage, in_class_folders
 from fsl_jax.data.formats.tree import Tree, find, walk
 from fsl_jax.data.reading import read_pictures
 from fsl_jax.data.validate import NOT_TIMM, SEE_DOCS
@@ -69,8 +69,8 @@ def _recognise(
 
 
 def _select_pictures(
-    benchmark: Benchmark, pictures: list[Picture], tree: Tree, csv_dir: Path | None
-) -> tuple[str, list[Picture]]:
+    benchmark: Benchmark, pictures: list[LabelledImage], tree: Tree, csv_dir: Path | None
+) -> tuple[str, list[LabelledImage]]:
     """Returns the form of a copy of single images, and the images that belong to the benchmark."""
     classes = benchmark.split_of_class
     of_its_classes = [picture for picture in pictures if picture.label in classes]

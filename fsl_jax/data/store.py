@@ -8,7 +8,7 @@ import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
@@ -18,6 +18,16 @@ from fsl_jax.errors import InputError, choose
 from fsl_jax.scratch import scratch_folder
 
 FORMAT_VERSION = 1
+
+
+class DataIdentity(TypedDict):
+    """Which images, and which division of them into splits."""
+
+    name: str
+    fingerprint: str | None
+    split_seed: NotRequired[int]
+    class_depth: NotRequired[int]
+    classes_left_out: NotRequired[list[str]]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -48,12 +58,16 @@ class Store:
     sources: dict[str, dict[str, Split]] = dataclasses.field(default_factory=dict)
 
     @property
-    def identity(self) -> dict[str, Any]:
+    def identity(self) -> DataIdentity:
         """What models and results record, to say which images and splits they mean."""
-        choices = {"split_seed": self.split_seed, "class_depth": self.class_depth}
-        made = {key: value for key, value in choices.items() if value is not None}
-        left_out = {"classes_left_out": list(self.left_out)} if self.left_out else {}
-        return {"name": self.name, "fingerprint": self.fingerprint, **made, **left_out}
+        identity = DataIdentity(name=self.name, fingerprint=self.fingerprint)
+        if self.split_seed is not None:
+            identity["split_seed"] = self.split_seed
+        if self.class_depth is not None:
+            identity["class_depth"] = self.class_depth
+        if self.left_out:
+            identity["classes_left_out"] = list(self.left_out)
+        return identity
 
     def split(self, name: str) -> Split:
         if name in ("train", "val", "test") and name not in self.splits:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from fsl_jax import files
 from fsl_jax.data.formats import SPLITS, tfds
-from fsl_jax.data.formats.pictures import Picture
+from fsl_jax.data.formats.pictures import LabelledImage
 from fsl_jax.data.formats.tree import walk
 from fsl_jax.data.labels import describe_classes, list_labelled, refuse_shared_classes
 from fsl_jax.data.reading import read_pictures, say
@@ -79,7 +79,7 @@ def _is_intact(folder: Path) -> bool:
         return False
 
 
-def _list_tfds(folder: Path) -> list[Picture]:
+def _list_tfds(folder: Path) -> list[LabelledImage]:
     """Keeps a set's splits only if it has train and test, and no class is in two of them."""
     pictures = tfds.list_pictures(folder)
     keys = {(picture.split, picture.label) for picture in pictures}
@@ -89,7 +89,7 @@ def _list_tfds(folder: Path) -> list[Picture]:
     return [picture._replace(split=None) for picture in pictures]
 
 
-def _write_cache(name: str, pictures: list[Picture], size: int, folder: Path) -> None:
+def _write_cache(name: str, pictures: list[LabelledImage], size: int, folder: Path) -> None:
     if not pictures:
         raise InputError(f"{name} has no labelled images.")
     source, reader = read_pictures("user data", pictures, size)

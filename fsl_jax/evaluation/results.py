@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fsl_jax import outputs
+from fsl_jax.data.store import DataIdentity
 from fsl_jax.evaluation.encoder import Encoder
 from fsl_jax.evaluation.protocol import AnyProtocol, WholeSplit
 from fsl_jax.models.export import serialise
@@ -25,7 +26,7 @@ class ResultKey(NamedTuple):
 
 
 def result_key(
-    encoder: Encoder, data: dict[str, Any], split: str, protocol: AnyProtocol
+    encoder: Encoder, data: DataIdentity, split: str, protocol: AnyProtocol
 ) -> ResultKey:
     """The key of the results that scoring would give. `data` is a store's identity."""
     described = protocol.describe()
@@ -69,7 +70,7 @@ def _describe_model(model: Model) -> dict[str, Any]:
     return facts | {"dtype": model.network.dtype, "weights_sha256": serialise(model).sha256}
 
 
-def _data_key(data: dict[str, Any]) -> tuple[Any, ...]:
+def _data_key(data: DataIdentity) -> tuple[Any, ...]:
     return data["fingerprint"], data.get("split_seed"), *data.get("classes_left_out", ())
 
 

@@ -4,16 +4,7 @@ import dataclasses
 from typing import Any, NotRequired, TypedDict
 
 from fsl_jax.data.augment import Augment
-
-
-class DataIdentity(TypedDict):
-    """Which images, and which division of them into splits."""
-
-    name: str
-    fingerprint: str | None
-    split_seed: NotRequired[int]
-    class_depth: NotRequired[int]
-    classes_left_out: NotRequired[list[str]]
+from fsl_jax.data.store import DataIdentity
 
 
 class Support(TypedDict):

@@ -17,7 +17,7 @@ from fsl_jax.apps.classify.contact_sheet import Sheet
 from fsl_jax.apps.classify.estimator import FewShotClassifier
 from fsl_jax.apps.classify.reading import Chunk, embed_chunks, list_images, reader_for
 from fsl_jax.data.formats.label_csv import as_text
-from fsl_jax.data.formats.pictures import Picture
+from fsl_jax.data.formats.pictures import LabelledImage
 from fsl_jax.data.formats.tree import walk
 from fsl_jax.data.labels import describe_classes, list_labelled
 from fsl_jax.data.reading import say
@@ -110,7 +110,7 @@ def embed(model: Model | files.PathLike, images: files.PathLike, output: files.P
     return Summary(len(paths), len(unreadable))
 
 
-def _list_support(support: Path, images: Path, class_depth: int | None) -> list[Picture]:
+def _list_support(support: Path, images: Path, class_depth: int | None) -> list[LabelledImage]:
     """The folder of images to classify is no class, although it may lie among them."""
     tree = walk(support, images) if support.is_dir() else None
     pictures = list_labelled(support, class_depth=class_depth, tree=tree)

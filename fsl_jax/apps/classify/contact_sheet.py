@@ -8,7 +8,7 @@ from pathlib import Path
 from fsl_jax.apps import page
 from fsl_jax.apps.page import Html, tag
 from fsl_jax.data.decoding import open_rgb
-from fsl_jax.data.formats.pictures import Picture
+from fsl_jax.data.formats.pictures import LabelledImage
 from fsl_jax.data.images import decode_each
 from fsl_jax.errors import InputError
 
@@ -18,7 +18,7 @@ _SHOWN, _GIVEN = 2000, 5  # Predictions in all, and support images of each class
 class Sheet:
     """Of a class that has more than its share, it keeps the surest and the least sure."""
 
-    def __init__(self, support: Sequence[Picture]):
+    def __init__(self, support: Sequence[LabelledImage]):
         self._given: dict[str, list[str]] = collections.defaultdict(list)
         for picture in support:
             self._given[picture.label].append(picture.path)

@@ -9,7 +9,7 @@ import numpy as np
 from fsl_jax import files
 from fsl_jax.data.decoding import SUFFIXES
 from fsl_jax.data.formats.tree import find, walk
-from fsl_jax.data.reading import Reader, say
+from fsl_jax.data.reading import ImageReader, say
 from fsl_jax.errors import InputError, some
 from fsl_jax.evaluation.encoder import Encoder
 from fsl_jax.models.model import Model, batch_rows
@@ -36,8 +36,8 @@ def list_images(path: files.PathLike) -> list[str]:
     return [str(each) for each in paths]
 
 
-def reader_for(encoder: Encoder) -> Reader:
-    return Reader([model.preprocessing.fit for model in encoder.models])
+def reader_for(encoder: Encoder) -> ImageReader:
+    return ImageReader([model.preprocessing.fit for model in encoder.models])
 
 
 def embed_chunks(encoder: Encoder, decoded: Iterator[list[np.ndarray] | str]) -> Iterator[Chunk]:
@@ -54,7 +54,7 @@ def embed_chunks(encoder: Encoder, decoded: Iterator[list[np.ndarray] | str]) ->
         yield Chunk(features, [each if isinstance(each, str) else None for each in chunk])
 
 
-def embed_all(encoder: Encoder, reader: Reader, images: Iterable[Any]) -> np.ndarray:
+def embed_all(encoder: Encoder, reader: ImageReader, images: Iterable[Any]) -> np.ndarray:
     """[N, D]. After an image that cannot be read, the rest are only checked, and all are named."""
     decoded = (each for each in reader.read(images) if not reader.errors)
     parts = [chunk.features for chunk in embed_chunks(encoder, decoded)]

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from fsl_jax.data.formats import split_named, words_in
-from fsl_jax.data.formats.pictures import Picture, in_folder
+from fsl_jax.data.formats.pictures import LabelledImage, in_folder
 from fsl_jax.data.formats.tree import Tree
 from fsl_jax.errors import InputError, log, some
 
@@ -22,7 +22,7 @@ _FILLERS = {"data", "dataset", "set", "split", "images", "image", "imgs", "img",
 _SET_DEPTH = "set `class_depth` to {} (in a config, `data.class_depth`)"
 
 
-def list_pictures(tree: Tree, root: Path, class_depth: int | None) -> list[Picture]:
+def list_pictures(tree: Tree, root: Path, class_depth: int | None) -> list[LabelledImage]:
     """The images of the classes. It tells the user what it merges or leaves out."""
     with_images = {folder for folder, names in tree.items() if in_folder(folder, names, None, "")}
     if not with_images - {root}:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from fsl_jax.data.decoding import SUFFIXES
 from fsl_jax.data.formats import split_named, words_in
-from fsl_jax.data.formats.pictures import Picture
+from fsl_jax.data.formats.pictures import LabelledImage
 from fsl_jax.data.formats.tree import find, walk
 from fsl_jax.errors import InputError, log, some
 
@@ -35,7 +35,7 @@ class _Table(NamedTuple):
     skipped: Sequence[Row] = ()  # The rows above them, if the header had to be guessed.
 
 
-def list_pictures(path: Path) -> list[Picture]:
+def list_pictures(path: Path) -> list[LabelledImage]:
     """The images that a file labels. It tells the user which rows it leaves out."""
     images = _ImageFinder(path)
     rows, image_column, label_column, skipped = _read_table(path, images)
@@ -69,7 +69,7 @@ def list_pictures(path: Path) -> list[Picture]:
         headings = (f"line {line} ({', '.join(cells)})" for line, cells in skipped)
         log.info(f"Taken for headings in {path}: {some(headings)}")
     return [
-        Picture(None, label, str(file.parent), file.name)
+        LabelledImage(None, label, str(file.parent), file.name)
         for file, (_, label) in sorted(labelled.items())
     ]
 

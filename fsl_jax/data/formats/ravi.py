@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from fsl_jax.data.formats import SPLITS, reading_errors, split_named
-from fsl_jax.data.formats.pictures import Picture
+from fsl_jax.data.formats.pictures import LabelledImage
 from fsl_jax.data.formats.tree import Tree, find
 from fsl_jax.errors import InputError
 
@@ -26,10 +26,12 @@ def find_lists(tree: Tree) -> dict[str, Path]:
     return lists
 
 
-def select(lists: Mapping[str, Path], pictures: Iterable[Picture]) -> tuple[str, list[Picture]]:
+def select(
+    lists: Mapping[str, Path], pictures: Iterable[LabelledImage]
+) -> tuple[str, list[LabelledImage]]:
     """Returns the form of the copy, and the pictures that the lists name, with their splits."""
-    by_name: dict[str, Picture] = {}
-    numbered: dict[str, dict[int, Picture]] = {}
+    by_name: dict[str, LabelledImage] = {}
+    numbered: dict[str, dict[int, LabelledImage]] = {}
     for picture in pictures:
         by_name[picture.name.lower().rpartition(".")[0]] = picture
         if match := ILSVRC_NAME.fullmatch(picture.name):
@@ -37,7 +39,7 @@ def select(lists: Mapping[str, Path], pictures: Iterable[Picture]) -> tuple[str,
     # The number in Ravi's name for a file is its rank in its class, sorted by ILSVRC's numbers.
     ranked = {label: [files[n] for n in sorted(files)] for label, files in numbered.items()}
 
-    chosen: dict[str, Picture] = {}
+    chosen: dict[str, LabelledImage] = {}
     for split, path in lists.items():
         for where, label, number in _rows(path):
             files = ranked.get(label, [])

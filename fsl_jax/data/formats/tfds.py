@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fsl_jax.data.formats import progress_bar, reading_errors, split_named, tfrecords
-from fsl_jax.data.formats.pictures import Picture
+from fsl_jax.data.formats.pictures import LabelledImage
 from fsl_jax.data.formats.tree import Tree
 from fsl_jax.errors import InputError, brief
 
@@ -47,7 +47,7 @@ def find_folder(tree: Tree) -> Path | None:
     return found[0] if found else None
 
 
-def list_pictures(folder: Path) -> list[Picture]:
+def list_pictures(folder: Path) -> list[LabelledImage]:
     """Lists the labelled images.
 
     If the set has a train, val or test split, others are left out, as they tend to repeat images.
@@ -71,7 +71,9 @@ def list_pictures(folder: Path) -> list[Picture]:
             if number >= 0:  # An unlabelled image has -1.
                 fetch = functools.partial(_image, path, read, image)
                 file_name = name[0].decode(errors="replace") if name else str(row)
-                pictures.append(Picture(split_named(split), names[number], shard, file_name, fetch))
+                pictures.append(
+                    LabelledImage(split_named(split), names[number], shard, file_name, fetch)
+                )
     return pictures
 
 
