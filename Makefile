@@ -21,7 +21,12 @@ $(VENV)/.installed: pyproject.toml setup.py
 demo: install
 	$(BIN)/fsl-jax train --config=demo --workdir=runs/demo
 
-test: install
+# Some tests compare with PyTorch.
+$(VENV)/.torch: $(VENV)/.installed
+	$(BIN)/python -m pip install --quiet --no-compile torch==2.13.0
+	@touch $@
+
+test: $(VENV)/.torch
 	$(BIN)/pytest -q --numprocesses=2 --dist=loadfile
 
 lint: install

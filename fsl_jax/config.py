@@ -67,7 +67,7 @@ def _run_config_file(path: Path, argument: str) -> ConfigDict:
 def _override(config: ConfigDict, key: str, value: Any) -> None:
     if key == "data.name":  # Other keys follow from it.
         raise InputError(f"name the data after the config's colon, as in ier:{value}.")
-    keys = flatten(config.to_dict())
+    keys = flatten(config.to_dict(preserve_field_references=True))
     if key not in keys:
         related = [known for known in keys if key in known.split(".")]
         raise unknown("config key", key, related or keys)

@@ -107,8 +107,12 @@ def test_prepare_reports_the_splits(tmp_path, capsys):
     assert "train 60 classes 120 images" in " ".join(capsys.readouterr().out.split())
 
 
-def test_help_does_not_import_jax():
-    command = [sys.executable, "-X", "importtime", "-m", "fsl_jax", "train", "--help"]
-    done = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert "--workdir" in done.stdout
+@pytest.mark.parametrize(
+    ("flag", "answer"), [("--help", "--workdir"), ("--config.epocs=1", "Did you mean 'epochs'")]
+)
+def test_help_and_a_misspelt_key_do_not_wait_for_jax(flag, answer, tmp_path):
+    arguments = "train", "--config=fast:cifar_fs,small", f"--workdir={tmp_path}", flag
+    command = [sys.executable, "-X", "importtime", "-m", "fsl_jax", *arguments]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert answer in done.stdout + done.stderr
     assert "jax" not in {line.split("|")[-1].strip() for line in done.stderr.splitlines()}

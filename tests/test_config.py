@@ -92,7 +92,7 @@ def test_overrides_are_parsed_by_the_keys_type(key, text, value):
     ],
 )
 def test_schedules_are_the_papers(spec, epochs_at_each_rate):
-    recipe = make_recipe(load_config(spec), SPLIT)
+    recipe = make_recipe(load_config(spec, {"teacher.kind": "ema"}), SPLIT)  # It needs no model.
     rates = 0.05 * 0.1 ** np.arange(len(epochs_at_each_rate))
     expected = np.repeat(rates, 10 * np.array(epochs_at_each_rate))
     np.testing.assert_allclose(

@@ -1,6 +1,7 @@
 """The files of docs/examples, used as a user would: copied elsewhere, and from a new process."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -80,3 +81,23 @@ def test_it_trains_resumes_and_is_scored_and_reported(name, data_dir, tmp_path, 
     assert stored == measured
     assert not command("report", str(run), "--episodes=5", f"--output={page}", f"--plugin={file}")
     assert "t-SNE" in page.read_text()
+
+
+def python_blocks(page):
+    return re.findall(r"```python\n(.*?)```", (FOLDER.parent / page).read_text(), re.DOTALL)
+
+
+def test_the_walk_through_quotes_its_example():
+    lines = [line.strip() for line in (FOLDER / "center_loss.py").read_text().splitlines()]
+    quoted = [line.strip() for line in "".join(python_blocks("extending.md")).splitlines()]
+    assert len(quoted) > 15
+    assert set(quoted) <= set(lines)
+
+
+def test_the_page_of_pieces_runs(data_dir, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("FSL_JAX_DATA", str(data_dir))
+    names = {}
+    exec("".join(python_blocks("pieces.md")), names)
+    assert names["loss"].shape == (32, 4)
+    assert capsys.readouterr().out.count("accuracy") == 4
