@@ -147,7 +147,7 @@ def small(c: ConfigDict) -> None:
     c.invariance.negatives = 1024
     c.checkpoint_every = 100
     c.log_every = 10
-    c.eval.episodes = 2000 if c.eval.ways else 100  # Uneven ones are far larger, on ten sources.
+    c.eval.episodes = 2000 if c.eval.ways else 100  # Meta-Dataset's episodes are far larger.
     c.eval.support_jitter = False
     c.eval.every = 2
 

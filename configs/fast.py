@@ -12,7 +12,7 @@ from fsl_jax.configs import _common
 
 def get_config(argument: str = "cifar_fs") -> ConfigDict:
     c = _common.base(argument, (24, ()))
-    c.epochs = 24  # Also for data that has a schedule of its own.
+    c.epochs = 24  # This holds also for data that has a schedule of its own.
     # A folder may have too few images for a batch of 256, or for enough steps with one.
     c.batch_size = 256 if _common.is_benchmark(c.data.name) else 64
     c.checkpoint_every = 300

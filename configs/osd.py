@@ -17,6 +17,6 @@ def get_config(argument: str = "cifar_fs") -> ConfigDict:
     c.teacher.kind = "ema"
     c.loss.update({"class": 0.5, "kl_class": 0.5})
     c.cutmix.share = 1.0
-    if c.eval.ways:  # Meta-Dataset keeps its own.
+    if c.eval.ways:  # Meta-Dataset keeps its own number of episodes.
         c.eval.episodes = 6000
     return _common.with_options(c, argument)

@@ -15,9 +15,9 @@ _CACHE_BYTES = 2**31
 
 
 def _sharding(*axes: str | None, local: bool) -> NamedSharding:
-    # In the hosts' order, so that each holds one stretch of a batch.
+    # The devices go in the hosts' order, so that each host holds one stretch of a batch.
     ordered = sorted(jax.local_devices() if local else jax.devices(), key=lambda d: d.process_index)
-    # Not jax.make_mesh: its explicit axes refuse the scatter into the memory bank.
+    # `jax.make_mesh` would make explicit axes, which refuse a scatter into a term's state.
     return NamedSharding(Mesh(np.array(ordered), ("batch",)), PartitionSpec(*axes))
 
 
@@ -32,7 +32,7 @@ def replicated(*, local: bool = False) -> NamedSharding:
 
 
 def put(tree: Any, sharding: NamedSharding) -> Any:
-    """Places arrays of which each host has its own part. Unlike `device_put`, it waits for none."""
+    """Places arrays of which each host has a part. Unlike `device_put`, it waits for no host."""
     return jax.tree.map(lambda x: jax.make_array_from_process_local_data(sharding, x), tree)
 
 
@@ -70,7 +70,7 @@ def keep_compiled() -> None:
                 entry.unlink(missing_ok=True)
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
-        compilation_cache.reset_cache()  # JAX looks only once.
+        compilation_cache.reset_cache()  # JAX reads these settings only once.
         # On a full disk, JAX would warn for every function, although nothing is lost.
         warnings.filterwarnings("ignore", "Error writing persistent compilation cache")
     if jax.config.values["jax_persistent_cache_min_compile_time_secs"] == 1:  # JAX's default.

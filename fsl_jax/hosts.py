@@ -1,4 +1,4 @@
-"""Several processes as one run. On a single one, each of these does nothing or the obvious.
+"""Lets several processes act as one run. All of these functions work on a single process too.
 
 All hosts must call these in the same order, and from their main threads.
 """
@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 _LOOPBACK = "127.", "localhost:", "[::1]:"
 _PATIENCE = 30  # Seconds that a host which has ended waits for the others to end.
-_LOOKS = 70  # For a new file, a second apart. NFS remembers for up to 60 s that a name is missing.
+_VISIBLE_WITHIN = 70  # Seconds. NFS remembers for up to 60 of them that a file was missing.
 _TOKEN = ".hosts-"
 
 
@@ -81,7 +81,7 @@ def gather(value: np.ndarray) -> np.ndarray:
 
 
 def shared(work: Callable[[np.ndarray], np.ndarray], items: np.ndarray) -> np.ndarray:
-    """`work(items)`, which has a row for each, with every host doing a part."""
+    """Returns `work(items)`, which has a row for each item. Every host computes a part of it."""
     if not _several():
         return work(items)
     count = math.ceil(len(items) / jax.process_count()) * jax.process_count()
@@ -109,7 +109,7 @@ def on_lead(write: Callable[[], object]) -> None:
 
 
 def lead_first(work: Callable[[], T]) -> T:
-    """`work()` on every host. The others start when the lead is done, and find what it stored."""
+    """Runs `work()` on the lead, and then on the other hosts, which find what it has stored."""
     results = []
     gather(np.array(0))  # The hosts connect at their first exchange, and do not wait long for that.
     for turn in (is_lead(), not is_lead()):
@@ -121,7 +121,7 @@ def lead_first(work: Callable[[], T]) -> T:
 
 def all_see(path: Path) -> bool:
     """Waits until every host sees a file that the lead has written, and says whether they do."""
-    for _ in range(_LOOKS):
+    for _ in range(_VISIBLE_WITHIN):
         with sync_errors():
             seen = path.exists()
         if gather(np.array(seen)).all():

@@ -1,4 +1,4 @@
-"""The flags that make a process one of several hosts. Without them, none is looked for."""
+"""The flags that make a process one of several hosts. Without them, it looks for no others."""
 
 import argparse
 import contextlib

@@ -85,7 +85,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def run() -> NoReturn:
-    """The program itself."""
+    """The entry point of the `fsl-jax` program."""
     allocator.restart_with_huge_pages()
     with ctrl_c.enforced():
         status = main()

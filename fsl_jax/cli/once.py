@@ -5,7 +5,7 @@ from typing import Any
 
 
 class Once(argparse.Action):
-    """In place of argparse's `store`. The parser is made anew for each command line."""
+    """Replaces argparse's `store` action. It may keep state, as each parser is used only once."""
 
     _given = False
 

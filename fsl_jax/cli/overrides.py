@@ -8,7 +8,7 @@ _PREFIX = "--config."
 
 
 def take_overrides(arguments: Sequence[str]) -> tuple[dict[str, str], list[str]]:
-    """Parts them from the other arguments. A later one overrides an earlier, as it does a file."""
+    """Separates the overrides from the other arguments. Of two for one key, the later counts."""
     overrides, others = dict[str, str](), []
     for argument in arguments:
         key, equals, value = argument.partition("=")

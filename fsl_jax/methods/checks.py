@@ -95,7 +95,7 @@ def check_teacher(
             f"{verb} {some(names)}" for verb, names in (("lacks", lacks), ("adds", adds)) if names
         ]
         raise refuse(f"other classes: it {', and '.join(parts) or 'orders them differently'}")
-    imported = "imported" in teacher.origin  # It was never meant for just these images.
+    imported = "imported" in teacher.origin  # Its input is resized to the size it needs.
     if teacher.preprocessing.image_size != size and not imported:
         raise refuse(f"{teacher.preprocessing.image_size} px input, but the images have {size} px")
     heads = [head for term, head in _HEADS.items() if config.loss[term]]

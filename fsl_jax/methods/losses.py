@@ -1,4 +1,4 @@
-"""The losses, unreduced."""
+"""The papers' losses. Each returns a value for each of the M copies of the B images."""
 
 import jax
 import jax.numpy as jnp
@@ -46,9 +46,9 @@ def kl_loss(student: Array, teacher: Array, *, temperature: float) -> Array:
     factor T² keeps the size of the gradient the same at any temperature.
     """
     log_q, log_p = (jax.nn.log_softmax(logits / temperature) for logits in (student, teacher))
-    return temperature**2 * jnp.sum(jnp.exp(log_p) * (log_p - log_q), axis=-1)
+    return temperature**2 * optax.losses.kl_divergence_with_log_targets(log_q, log_p)
 
 
 def mse_loss(student: Array, teacher: Array) -> Array:
     """Mean squared error of [B, M, D] vectors, per copy; its mean is the L2 of that Eq. 4."""
-    return jnp.mean((student - teacher) ** 2, axis=-1)
+    return optax.losses.squared_error(student, teacher).mean(axis=-1)

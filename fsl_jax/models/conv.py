@@ -16,7 +16,7 @@ def conv(x: Array, kernel: Array, stride: int = 1) -> Array:
 
 
 def _xla_conv(x: Array, kernel: Array, stride: int) -> Array:
-    # Not "SAME", which pads unevenly at stride 2, unlike PyTorch.
+    # "SAME" would pad unevenly at stride 2, unlike PyTorch.
     padding = [(len(kernel) // 2,) * 2] * 2
     layout = ("NHWC", "HWIO", "NHWC")
     return lax.conv_general_dilated(x, kernel, (stride,) * 2, padding, dimension_numbers=layout)

@@ -32,7 +32,7 @@ class BatchNorm(nn.Module):
         wide = x.astype(jnp.float32)
         if train:
             mean = wide.mean(axes)
-            # Not `maximum`, whose gradient tests for equality, as `_corner_by_order` avoids.
+            # The gradient of `maximum` tests for equality, which is unreliable on a GPU.
             var = nn.relu((wide * wide).mean(axes) - mean * mean)
             count = math.prod(x.shape[:-1])
             running_mean.value += (1 - self.momentum) * (mean - running_mean.value)

@@ -13,7 +13,7 @@ def patch_conv(x: Array, kernel: Array, stride: int) -> Array:
     size = len(kernel)
     halo = size // 2, size // 2
     x = jnp.pad(x, ((0, 0), halo, halo, (0, 0)))
-    # An axis at a time: most values are then copied in runs, and not pixel by pixel.
+    # With one axis at a time, most values are copied in runs, and not pixel by pixel.
     x = jnp.concatenate([x[:, :, j : j + width : stride] for j in range(size)], axis=-1)
     x = jnp.concatenate([x[:, i : i + height : stride] for i in range(size)], axis=-1)
     return _product(x, kernel.reshape(-1, kernel.shape[-1]))

@@ -14,7 +14,7 @@ from fsl_jax import hosts
 
 class Interrupts:
     def __init__(self) -> None:
-        self.signal = 0  # The first that came.
+        self.signal = 0  # The number of the first signal that came.
 
     def agreed(self) -> bool:
         """Whether any host has been told to stop. All then stop after the same step."""
@@ -32,7 +32,7 @@ class Interrupts:
 def deferred() -> Iterator[Interrupts]:
     """When the block has ended, raises `KeyboardInterrupt`, or `SystemExit(143)` for SIGTERM."""
     interrupts, before = Interrupts(), {}
-    if threading.current_thread() is threading.main_thread():  # Only it gets signals.
+    if threading.current_thread() is threading.main_thread():  # No other thread gets signals.
         for number in (signal.SIGINT, signal.SIGTERM):
             before[number] = signal.signal(number, interrupts.note)
     try:

@@ -15,8 +15,8 @@ from fsl_jax import files, hosts
 from fsl_jax.errors import InputError, StorageError, log
 from fsl_jax.scratch import held
 
-_BEAT = 5.0  # Seconds between two renewals of a lease.
-_SILENT_BEATS = 6  # After so many, its holder counts as dead.
+_BEAT = 5.0  # The seconds between two renewals of a lease.
+_SILENT_BEATS = 6  # A run that misses so many renewals counts as dead.
 
 
 @contextlib.contextmanager
@@ -60,7 +60,7 @@ def _leased(path: Path, taken: InputError) -> Iterator[None]:
                 raise taken
     name, done = uuid.uuid4().hex.encode(), threading.Event()
     path.write_bytes(name)
-    time.sleep(_BEAT / 2)  # Of two that start together, the later to write stays.
+    time.sleep(_BEAT / 2)  # If two runs start together, the one that wrote last goes on.
     if read() != name:
         raise taken
 
@@ -86,5 +86,5 @@ def _leased(path: Path, taken: InputError) -> Iterator[None]:
 
 
 def _die() -> None:
-    """At once: an orderly stop would save into what is now the other run's folder."""
+    """Exits at once, because an orderly stop would save into what is now another run's folder."""
     os._exit(1)

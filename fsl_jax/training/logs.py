@@ -32,7 +32,7 @@ def read_metrics(workdir: files.PathLike) -> list[dict[str, float]]:
 
 
 class Log:
-    """What the hosts that do not write have."""
+    """A log that writes nothing, for the hosts other than the lead."""
 
     def write(self, step: int, metrics: dict[str, float]) -> None:
         pass
@@ -42,14 +42,14 @@ class Log:
 
 
 class _Files(Log):
-    """Appends in `local`, which is the workdir unless that cannot be appended to."""
+    """Writes in the folder `local`. That is the workdir, or a stand-in if the workdir is remote."""
 
     def __init__(self, workdir: Path, local: Path, step: int):
         self._workdir, self._local = workdir, local
         self._events = local / "tensorboard" / f"events.out.tfevents.{time.time():.6f}"
         files.make_folder(self._events.parent)
         self._event(file_version="brain.Event:2")
-        # TensorBoard then drops the later steps too.
+        # This event makes TensorBoard drop the steps that a stopped run logged past `step`.
         self._event(step=step + 1, session_log=SessionLog(status=SessionLog.START))
 
     def write(self, step: int, metrics: dict[str, float]) -> None:
@@ -65,7 +65,7 @@ class _Files(Log):
             files.copy_folder(self._local, self._workdir)
 
     def _event(self, **fields: Any) -> None:
-        # Not by TensorBoard's own writer, whose thread would die aloud on a full disk.
+        # TensorBoard's own writer has a thread, which would print a traceback on a full disk.
         with files.naming(self._events), self._events.open("ab") as file:
             RecordWriter(file).write(Event(wall_time=time.time(), **fields).SerializeToString())
 

@@ -51,7 +51,7 @@ class Progress:
         return line | {"images_per_second": images / seconds, "data_wait": self._starved / seconds}
 
     def drain(self) -> None:
-        """Waits for the last call, unless that has been done."""
+        """Waits for the last call, if it is still running."""
         if self._running:
             self._finish()
 

@@ -53,7 +53,7 @@ def describe_run(
 
 
 def shared_settings(record: dict[str, Any]) -> str:
-    """What all hosts of a run must have in common. Paths and workers are each one's own."""
+    """The settings that all hosts of a run must have in common."""
     own = keys_with(Trait.PER_HOST)
     return repr(sorted(item for item in flatten(record).items() if item[0] not in own))
 
@@ -97,7 +97,7 @@ def claim(workdir: Path, record: dict[str, Any]) -> None:
         machine = {key: before[key] for key in ("devices", "versions")}
         earlier = before.get("trained_before_on", [])
         if reached == count_steps(record, record["training_images"]):
-            record = record | machine  # No step is left to take on this one.
+            record = record | machine  # This machine has no step left to take.
         elif record | machine != record and all(each["until_step"] < reached for each in earlier):
             earlier = [*earlier, {"until_step": reached, **machine}]
         record = record | ({"trained_before_on": earlier} if earlier else {})

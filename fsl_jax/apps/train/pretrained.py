@@ -1,4 +1,4 @@
-"""Models from elsewhere in a run: as its start, or as its teacher."""
+"""Fits a pretrained model into a run, as its start or as its teacher."""
 
 import copy
 import dataclasses

@@ -57,7 +57,7 @@ def train(
     hosts.check_agreement(shared_settings(last_record), last.workdir)
     with locked(last.workdir):
         hosts.on_lead(lambda: say_classes(last.store))
-        # From the first stage on, the folder is this run's.
+        # The folder is claimed before the first stage, which may train in a folder inside it.
         hosts.on_lead(functools.partial(claim, last.workdir, last_record))
         for number, (stage, record) in enumerate(plan, start=1):
             if stage is not last:
@@ -88,7 +88,7 @@ def status(
 def _plan(
     config: ConfigDict, workdir: files.PathLike, data_dir: files.PathLike | None, *, fetch: bool
 ) -> list[tuple[Stage, dict[str, Any]]]:
-    """Each stage with its `config.json`. Refuses what it can, and leaves the workdir as it was."""
+    """Returns each stage with its `config.json`, or refuses the run. It writes nothing."""
     workdir = files.any_path(workdir)
     check_config(config)
     episode_protocol(config)

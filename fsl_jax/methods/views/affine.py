@@ -35,7 +35,7 @@ class AffineSet:
         shift_key, label_key, look_key = jax.random.split(key, 3)
         drawn = jax.random.choice(label_key, self.labels - 1, (self.copies - 1,), replace=False)
         labels = jnp.pad(drawn + 1, (1, 0))
-        # Flipped before the warp: afterwards, a flip would turn one label into another.
+        # The flip comes before the warp. After it, a flip would turn one label into another.
         looks = jax.vmap(augment.jitter_and_flip, (0, None))(
             jax.random.split(look_key, self.copies), augment.shift(shift_key, image)
         )
@@ -48,7 +48,7 @@ def warp(image: Array, label: Array) -> Array:
     matrix = jnp.asarray(_sources())[label, :, :, None, None]
     middle = (size - 1) / 2
     row, column = np.mgrid[:size, :size] - middle
-    # Sums, because accelerators would round a matrix product's coordinates to bfloat16.
+    # These are sums, because accelerators would round a matrix product to bfloat16.
     x, y = matrix[:, 0] * column + matrix[:, 1] * row + matrix[:, 2] * size + middle
     return _sample(image, y, x)
 

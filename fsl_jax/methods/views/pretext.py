@@ -37,7 +37,7 @@ class PretextSet:
     def _copy(self, key: Array, image: Array, augment: Augment) -> tuple[Array, Array]:
         standard_key, look_key, label_key, pose_key = jax.random.split(key, 4)
         label = jax.random.randint(label_key, (), 0, self.labels)
-        # Not shifted: black borders would give the answer away.
+        # This view is not shifted, because black borders would give the answer away.
         look = augment.jitter_and_flip(look_key, image.astype(jnp.float32))
         views = augment(standard_key, image), self.pose(pose_key, look, label)
         return jnp.stack(views), jnp.array([0, label])

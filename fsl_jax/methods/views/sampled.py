@@ -33,13 +33,12 @@ class SampledSet:
         source_key, order_key, share_key = jax.random.split(key, 3)
         # Making all M costs little beside a pass of the network over one.
         pixels, labels = self.source(source_key, images, augment)
-        lots = jax.random.uniform(order_key, (len(images), self.source.copies - 1))
-        others = 1 + jnp.argsort(lots, axis=1)
+        draws = jax.random.uniform(order_key, (len(images), self.source.copies - 1))
+        others = 1 + jnp.argsort(draws, axis=1)
         if self.copies == 1:
             transformed = jax.random.bernoulli(share_key, self.transformed_share, (len(images), 1))
             chosen = others[:, :1] * transformed
         else:
             chosen = jnp.pad(others[:, : self.copies - 1], ((0, 0), (1, 0)))
-        return jax.vmap(lambda all_, own: all_[own])(pixels, chosen), jnp.take_along_axis(
-            labels, chosen, axis=1
-        )
+        select = jax.vmap(lambda copies, numbers: copies[numbers])
+        return select(pixels, chosen), select(labels, chosen)

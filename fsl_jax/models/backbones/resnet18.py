@@ -10,7 +10,7 @@ from fsl_jax.models.layers import conv_norm, recomputed
 
 
 def stem(x: Array, width: int, *, train: bool) -> Array:
-    """To a quarter of the side."""
+    """The first layers, which shrink an image to a quarter of its side."""
     x = nn.relu(conv_norm(x, width, 7, "stem", train=train, stride=2))
     return nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
 
