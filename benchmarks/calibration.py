@@ -12,10 +12,10 @@ from scipy.special import softmax
 
 from fsl_jax import FewShotClassifier
 from fsl_jax.data.datasets import open_data
-from fsl_jax.evaluation.calibration import calibrate, logits_of
+from fsl_jax.evaluation.calibration import calibrate
 from fsl_jax.evaluation.classifiers import DEFAULT_CLASSIFIER
 
-_IMAGES, _QUERIES = 30, 10  # Of each class.
+_IMAGES, _QUERIES = 30, 10  # Both are numbers for each class.
 _TASKS = {  # The shots of each class.
     "2-way 1-shot": (1,) * 2,
     "5-way 1-shot": (1,) * 5,
@@ -26,23 +26,25 @@ _TASKS = {  # The shots of each class.
 
 
 def error(logits: np.ndarray, truth: np.ndarray) -> float:
-    chances = softmax(logits, axis=1)
-    confidence, right = chances.max(axis=1), chances.argmax(axis=1) == truth
+    probabilities = softmax(logits, axis=1)
+    confidence, right = probabilities.max(axis=1), probabilities.argmax(axis=1) == truth
     gaps = np.bincount((15 * confidence).astype(int).clip(max=14), confidence - right)
     return 100 * np.abs(gaps).sum() / len(truth)
 
 
 def measure(fitted: FewShotClassifier, name: str, shots: tuple[int, ...]) -> list[float]:
-    """Accuracy, and the error without and with calibration, over 200 tasks among its images."""
+    """The accuracy, and the error before and after calibration, over 200 tasks of its images."""
     features = fitted.features_.reshape(len(fitted.classes_), _IMAGES, -1)
     solver, margins = fitted.solver_._replace(name=name), [fitted.encoder_.models[0].margin]
     rng, ways, raw, calibrated = np.random.default_rng(0), len(shots), [], []
     labels, truth = np.arange(ways).repeat(shots), np.tile(np.arange(ways).repeat(_QUERIES), 200)
     for _ in range(200):
-        task = np.stack([rng.permutation(own) for own in rng.permutation(features)[:ways]])
-        support = np.concatenate([own[:count] for own, count in zip(task, shots, strict=True)])
+        task = np.stack([rng.permutation(images) for images in rng.permutation(features)[:ways]])
+        support = np.concatenate(
+            [images[:count] for images, count in zip(task, shots, strict=True)]
+        )
         query = np.concatenate(task[:, -_QUERIES:])
-        raw.append(logits := logits_of(solver, support, labels, query, ways=ways))
+        raw.append(logits := solver.logits(support, labels, query, ways=ways))
         calibrated.append(calibrate(solver, support, labels, margins).scale * logits)
     accuracy = 100 * np.mean(np.concatenate(raw).argmax(axis=1) == truth)
     return [accuracy, *(error(np.concatenate(each), truth) for each in (raw, calibrated))]

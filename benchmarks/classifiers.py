@@ -1,4 +1,4 @@
-"""Each classifier, centring and number of views against the papers' protocol, on the same episodes.
+"""Compares classifiers, centring and views with the papers' protocol, on the same episodes.
 
     python -m benchmarks.classifiers runs/ier --split=val --ensemble=runs/rfs
 
@@ -28,16 +28,16 @@ def main() -> None:
     split = open_data("cifar_fs", None).split(args.split)
     augment = dataclasses.replace(support_augment(models[0], 32), jitter=0.0)
     papers = Protocol(episodes=args.episodes, seed=0, support_copies=5, support_augment=augment)
-    few = DEFAULT_CLASSIFIER, "cosine"
+    main_two = DEFAULT_CLASSIFIER, "cosine"
     trials = {
-        "five copies": (Encoder(models), few),
-        "five copies, centred": (Encoder(models, True), few),
+        "five copies": (Encoder(models), main_two),
+        "five copies, centred": (Encoder(models, True), main_two),
         "2 views, centred": (Encoder(models, True, 2), tuple(CLASSIFIERS)),
-        f"{args.views} views, centred": (Encoder(models, True, args.views), few),
+        f"{args.views} views, centred": (Encoder(models, True, args.views), main_two),
     }
     if args.ensemble:
         both = Encoder((*models, fsl_jax.load_model(args.ensemble)), True, 2)
-        trials["2 views, centred, two models"] = both, few
+        trials["2 views, centred, two models"] = both, main_two
 
     print("| Features | Classifier | 1-shot | Gain | 5-shot | Gain |\n" + "|---" * 6 + "|")
     baseline = {}
@@ -45,7 +45,7 @@ def main() -> None:
         copies = 5 * (encoder.views == 1)
         protocol = dataclasses.replace(papers, classifiers=names, support_copies=copies)
         rows: dict[str, list[str]] = {}
-        for each in outcomes(encoder, split, protocol):
+        for each in outcomes(encoder, split, protocol, centre=encoder.needs_support_mean):
             gain = mean_and_interval(
                 each.accuracies - baseline.setdefault(each.shots, each.accuracies)
             )

@@ -1,4 +1,4 @@
-"""Ways of making a photo square, by the accuracy that `classify` then has.
+"""Measures the accuracy of `classify` with each way of making a photo square.
 
     python -m benchmarks.framing PHOTOS --model=hf:timm/resnet18.a1_in1k
 
@@ -22,7 +22,7 @@ GREY = 124, 116, 104  # ImageNet's mean colour.
 
 
 def middle_square(image: Image.Image, size: int) -> np.ndarray:
-    """As timm's own preprocessing."""
+    """Crops as timm's own preprocessing does."""
     return centre_crop(image, size, int(size / 0.95), "bicubic")
 
 
@@ -57,11 +57,11 @@ def at_edge(image: Image.Image, right: bool) -> Image.Image:
 
 
 def accuracy(features: np.ndarray, labels: np.ndarray, shots: int) -> float:
-    """All classes at once, by the angle to the class means of centred features."""
+    """Classifies among all classes at once, by the angle to the centred class means."""
     rng, right = np.random.RandomState(0), []
     rows = [np.flatnonzero(labels == label) for label in range(labels.max() + 1)]
     for _ in range(DRAWS):
-        support = np.array([rng.permutation(own)[:shots] for own in rows])
+        support = np.array([rng.permutation(each)[:shots] for each in rows])
         x = features - features[support].mean(axis=(0, 1))
         x /= np.linalg.norm(x, axis=1, keepdims=True).clip(min=1e-12)
         means = x[support].mean(axis=1)
@@ -81,27 +81,29 @@ def main() -> None:
     parser.add_argument("--model", default="hf:timm/resnet18.a1_in1k")
     args = parser.parse_args()
     model, sets = fsl_jax.load_model(args.model), sorted(args.photos.glob("*/"))
-    images, labels, places, homes = [], [], [], []
-    for home, folder in enumerate(sets):
-        for label, own in enumerate(sorted(folder.glob("*/"))):
-            for place, path in enumerate(sorted(own.iterdir())):
+    images, labels, places, set_numbers = [], [], [], []
+    for set_number, folder in enumerate(sets):
+        for label, class_folder in enumerate(sorted(folder.glob("*/"))):
+            for place, path in enumerate(sorted(class_folder.iterdir())):
                 images.append(open_rgb(str(path)))
                 labels.append(label)
                 places.append(place)
-                homes.append(home)
-    labels, homes, first = np.array(labels), np.array(homes), np.array(places) < AT_EDGE
+                set_numbers.append(set_number)
+    labels, set_numbers, first = np.array(labels), np.array(set_numbers), np.array(places) < AT_EDGE
     moved = [at_edge(images[row], places[row] % 2) for row in np.flatnonzero(first)]
 
-    def scores(features: np.ndarray, labels: np.ndarray, homes: np.ndarray) -> np.ndarray:
-        parts = [(features[homes == n], labels[homes == n]) for n in range(len(sets))]
+    def scores(features: np.ndarray, labels: np.ndarray, set_numbers: np.ndarray) -> np.ndarray:
+        parts = [(features[set_numbers == n], labels[set_numbers == n]) for n in range(len(sets))]
         return np.array([[accuracy(*part, shots) for shots in (1, 5)] for part in parts])
 
     print("| Framing", *(each.name for each in sets), "Mean", "At the edge |", sep=" | ")
     print("|---" * (len(sets) + 3) + "|")
     features = functools.cache(lambda view, edge: embed(model, moved if edge else images, view))
     for framing, views in FRAMINGS.items():
-        plain = scores(sum(features(view, False) for view in views), labels, homes)
-        edge = scores(sum(features(view, True) for view in views), labels[first], homes[first])
+        plain = scores(sum(features(view, False) for view in views), labels, set_numbers)
+        edge = scores(
+            sum(features(view, True) for view in views), labels[first], set_numbers[first]
+        )
         cells = ("{:.1f} / {:.1f}".format(*each) for each in (*plain, plain.mean(0), edge.mean(0)))
         print(f"| {framing}", *cells, sep=" | ", end=" |\n", flush=True)
 

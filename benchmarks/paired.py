@@ -1,4 +1,4 @@
-"""One model's accuracy less another's, on the same episodes of the test classes.
+"""Measures the difference between two models' accuracies, on the same test episodes.
 
 python -m benchmarks.paired runs/ier_osd runs/ier_distill --output=difference.json
 """
@@ -6,11 +6,19 @@ python -m benchmarks.paired runs/ier_osd runs/ier_distill --output=difference.js
 import argparse
 from pathlib import Path
 
+import numpy as np
+
 import fsl_jax
 from fsl_jax import files
 from fsl_jax.apps.train.scores import episode_protocol
 from fsl_jax.data.datasets import open_data
-from fsl_jax.evaluation.scoring import episode_accuracies, mean_and_interval
+from fsl_jax.evaluation.encoder import Encoder
+from fsl_jax.evaluation.scoring import mean_and_interval, outcomes
+
+
+def episode_accuracies(model, split, protocol) -> dict[int, np.ndarray]:
+    """Each episode's accuracy with the protocol's one classifier, by the number of shots."""
+    return {each.shots: each.accuracies for each in outcomes(Encoder((model,)), split, protocol)}
 
 
 def main() -> None:

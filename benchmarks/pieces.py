@@ -18,34 +18,34 @@ DONE, FAILED, UNFINISHED = 0, 1, 3
 class Task(NamedTuple):
     name: str
     command: Sequence[str]
-    read: Callable[[], dict[str, Any]] | None = None  # Its figures, once it has succeeded.
-    minutes: float = 0  # What a task that cannot resume needs. 0 for one that can.
+    read: Callable[[], dict[str, Any]] | None = None  # Reads its figures once it has succeeded.
+    minutes: float = 0  # The time that it needs if it cannot resume, and otherwise 0.
 
 
 def run_piece(tasks: Sequence[Task], logs: Path, results: Path, minutes: float) -> int:
-    """Goes on where the last piece stopped, and returns within `minutes`.
+    """Runs one piece of the work: it resumes the tasks, and returns within `minutes`.
 
     A task that fails does not hold up the others. It is tried again once all have had their turn.
     """
     deadline = time.monotonic() + 60 * minutes
     records = json.loads(results.read_text()) if results.exists() else {}
 
-    def having(*statuses: str | None) -> list[Task]:
+    def with_status(*statuses: str | None) -> list[Task]:
         return [task for task in tasks if records.get(task.name, {}).get("status") in statuses]
 
     files.make_folder(logs)
     files.make_folder(results.parent)
-    for number, task in enumerate(having(None, "unfinished") or having("failed")):
+    for number, task in enumerate(with_status(None, "unfinished") or with_status("failed")):
         left = deadline - time.monotonic()
-        # A task would spend the last tenth of a piece on starting up.
+        # In the last tenth of a piece, a task would do little more than start up.
         if number and left < 60 * max(task.minutes, minutes / 10):
             print(f"{task.name}: left for the next piece", flush=True)
             break
         print(f"{task.name}: running", flush=True)
         start, log = time.monotonic(), logs / f"{task.name}.log"
         status = _run(task.command, log, left)
-        # One that cannot resume and had a whole piece would never end.
-        record = _outcome(task, status, log, hopeless=bool(task.minutes) and not number)
+        # A task that cannot resume, and that a whole piece was too short for, would never end.
+        record = _outcome(task, status, log, had_whole_piece=bool(task.minutes) and not number)
         before = records.get(task.name, {})
         record["seconds"] = round(before.get("seconds", 0) + time.monotonic() - start, 1)
         record["starts"] = before.get("starts", 0) + 1
@@ -54,7 +54,9 @@ def run_piece(tasks: Sequence[Task], logs: Path, results: Path, minutes: float) 
         print(f"{task.name}: {record['status']}", flush=True)
         if record["status"] == "unfinished":
             break
-    return UNFINISHED if having(None, "unfinished") else FAILED if having("failed") else DONE
+    return (
+        UNFINISHED if with_status(None, "unfinished") else FAILED if with_status("failed") else DONE
+    )
 
 
 def _run(command: Sequence[str], log: Path, seconds: float) -> int | None:
@@ -71,8 +73,8 @@ def _run(command: Sequence[str], log: Path, seconds: float) -> int | None:
         process.wait()
 
 
-def _outcome(task: Task, status: int | None, log: Path, *, hopeless: bool) -> dict[str, Any]:
-    if status is None and not hopeless:
+def _outcome(task: Task, status: int | None, log: Path, *, had_whole_piece: bool) -> dict[str, Any]:
+    if status is None and not had_whole_piece:
         return {"status": "unfinished"}
     if status == 0:
         try:

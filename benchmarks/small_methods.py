@@ -14,9 +14,10 @@ from pathlib import Path
 import numpy as np
 
 import fsl_jax
+from benchmarks.paired import episode_accuracies
 from fsl_jax.apps.train.scores import episode_protocol
 from fsl_jax.data.datasets import open_data
-from fsl_jax.evaluation.scoring import episode_accuracies, mean_and_interval
+from fsl_jax.evaluation.scoring import mean_and_interval
 from fsl_jax.methods.views.sets import VIEW_SETS
 
 
@@ -29,7 +30,7 @@ def trained(workdir: Path, method: str, overrides: dict) -> Path:
 def minutes(workdir: Path) -> float:
     """The time of a run's steps and its teachers', at the upper quartile of their speed.
 
-    That leaves out compiling, and spells in which other work had the processor.
+    That leaves out compiling, and periods in which the processor was shared.
     """
     config = json.loads((workdir / "config.json").read_text())
     total = minutes(Path(config["teacher"]["path"])) if config["teacher"]["path"] else 0.0
@@ -54,7 +55,7 @@ def methods(root: Path) -> Iterator[tuple[str, Path]]:
 
 
 def trials(root: Path) -> Iterator[tuple[str, Path]]:
-    """On four copies instead of 16, for a quarter of the time. The test classes are not scored."""
+    """Trains on four copies, not 16, in a quarter of the time. The test classes are not scored."""
     for name, schedule, share in (
         ("steps", "steps", 0),
         ("cosine", "cosine", 0),

@@ -55,3 +55,18 @@ def restore_state(read: Any, like: Any, version: int) -> Any:
         collections={"batch_stats": saved["batch_stats"]},
         terms=dict.fromkeys(like.terms, saved["bank"]),
     )
+
+
+def trained_alike(one: Any, other: Any) -> bool:
+    """Whether two results are of one model, if either lacks the weights' hash, as 0.2.0's do."""
+    same_data = all(
+        one["data"].get(k) == other["data"].get(k) for k in ("fingerprint", "split_seed")
+    )
+    return same_data and all(
+        one[k] == other[k] for k in ("splits", "step", "generation", "weights")
+    )
+
+
+def scored_duplicates(results: Any) -> bool:
+    """Whether results on a user's images are 0.2.0's, which did not leave out duplicate images."""
+    return "overlap_known" not in results["data"]

@@ -54,8 +54,8 @@ def tiff(values, photometric=1, deflated=False):
 
 
 class PixelModel(Model):
-    def embed_batches(self, batches):
-        pixels = np.concatenate([np.float32(batch) for batch in batches])
+    def features(self, images):
+        pixels = np.float32(images[:])
         return pixels.mean(axis=3).reshape(len(pixels), -1) / 255 + 0.01
 
 

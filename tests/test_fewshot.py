@@ -1,5 +1,4 @@
 import dataclasses
-import types
 
 import jax
 import numpy as np
@@ -9,14 +8,15 @@ from scipy import stats
 from scipy.special import softmax
 from sklearn.preprocessing import normalize
 
+from fsl_jax import InputError, score
 from fsl_jax.data.augment import Augment
 from fsl_jax.data.split import Split
-from fsl_jax.evaluation.classifiers import DEFAULT_CLASSIFIER, Solver
-from fsl_jax.evaluation.encoder import Encoder
-from fsl_jax.evaluation.episodes import sample_episodes
+from fsl_jax.evaluation.classifiers import DEFAULT_CLASSIFIER
+from fsl_jax.evaluation.episodes import sample_episodes, sample_tasks
 from fsl_jax.evaluation.logistic import logistic_regression
 from fsl_jax.evaluation.protocol import Protocol
-from fsl_jax.evaluation.scoring import mean_and_interval, predict_episodes, score
+from fsl_jax.evaluation.scoring import mean_and_interval
+from fsl_jax.evaluation.solver import Features, Solver
 
 PROTOCOL = Protocol(episodes=50, seed=0, support_copies=5, support_augment=Augment(2, 0.0, True))
 
@@ -30,9 +30,9 @@ def test_episodes_get_scikit_learns_predictions(ways, shots, width):
     copies = plain[:, None] + 0.3 * rng.standard_normal((len(plain), 5, width))
     protocol = dataclasses.replace(PROTOCOL, ways=ways, shots=(shots,), episodes=401 // ways)
     episodes = sample_episodes(split, protocol)
-    query = episodes.query.reshape(protocol.episodes, -1)
-    ours = predict_episodes(Solver(DEFAULT_CLASSIFIER), copies, plain, episodes.support, query)
-    ours = ours.reshape(episodes.query.shape)
+    rows, tasks = np.arange(len(plain)), sample_tasks(split, protocol)[shots, True]
+    logits = Solver(DEFAULT_CLASSIFIER).solve(Features(rows, copies, rows, plain), tasks)
+    ours = np.argmax(list(logits), axis=-1).reshape(episodes.query.shape)
     labels = np.repeat(np.arange(ways), shots * 5)
     theirs = [
         fit_sklearn(normalize(copies[support].reshape(-1, width)), labels)
@@ -85,52 +85,86 @@ def test_interval_is_students_t():
     assert mean_and_interval(values[:1]) == (values[0], None)
 
 
-class PixelModel:
-    """Its features are the pixels, and it remembers every image that it is shown."""
-
-    preprocessing = types.SimpleNamespace(image_size=8)
-
-    def __init__(self):
-        self.calls = []
-
-    def embed_batches(self, batches):
-        pixels = np.concatenate(list(batches)).astype(np.float32)
-        self.calls.append(pixels.reshape(len(pixels), -1))
-        return self.calls[-1]
+def pixels(images):
+    assert isinstance(images, np.ndarray) and images.dtype == np.uint8
+    return images.reshape(len(images), -1)
 
 
 @pytest.fixture
 def patterns():
     labels = np.repeat(np.arange(8), 32)
-    pixels = 50 * features(np.random.default_rng(0), labels, 8 * 8 * 3)
-    images = pixels.clip(0, 255).astype(np.uint8).reshape(-1, 8, 8, 3)
+    values = 50 * features(np.random.default_rng(0), labels, 8 * 8 * 3)
+    images = values.clip(0, 255).astype(np.uint8).reshape(-1, 8, 8, 3)
     return Split("test", images, tuple("abcdefgh"), np.full(8, 32))
 
 
-def test_score_matches_a_plain_loop_over_episodes(patterns):
-    protocol = dataclasses.replace(PROTOCOL, support_copies=0)
+def test_the_score_of_a_numpy_function_matches_a_loop_over_scikit_learn(patterns):
     x = normalize(patterns.images.reshape(256, -1).astype(float))
-    for row in score(Encoder((PixelModel(),)), patterns, protocol):
+    rows = score(pixels, patterns, episodes=50)
+    assert [(row["ways"], row["shots"], row["episodes"]) for row in rows] == [
+        (5, 1, 50),
+        (5, 5, 50),
+    ]
+    for row in rows:
+        labels = np.repeat(range(5), row["shots"])
         accuracies = [
-            fit_sklearn(
-                x[support[:, : row["shots"]].ravel()], np.repeat(range(5), row["shots"])
-            ).score(x[query.ravel()], np.repeat(range(5), 15))
-            for support, query in zip(*sample_episodes(patterns, protocol), strict=True)
+            100
+            * fit_sklearn(x[support[:, : row["shots"]].ravel()], labels).score(
+                x[query.ravel()], np.repeat(range(5), 15)
+            )
+            for support, query in zip(*sample_episodes(patterns, PROTOCOL), strict=True)
         ]
-        assert row["accuracy"] == pytest.approx(100 * np.mean(accuracies), abs=0.06)
+        assert row["accuracy"] == pytest.approx(np.mean(accuracies), abs=0.06)
+        assert row["ci95"] == pytest.approx(2.0096 * stats.sem(accuracies), abs=0.06)
 
 
 def test_each_image_is_embedded_once_and_only_support_is_augmented(patterns, monkeypatch):
-    monkeypatch.setattr("fsl_jax.models.model._PIECE", 16)  # Batches of 256 need no padding.
-    model = PixelModel()
-    score(Encoder((model,)), patterns, dataclasses.replace(PROTOCOL, episodes=500))
-    support, query = model.calls
+    monkeypatch.setattr("fsl_jax.models.batching.CPU_BATCH", 16)  # Batches of 256 need no padding.
+    batches = []
+
+    def embed(images):
+        batches.append(pixels(images))
+        return batches[-1]
+
+    score(embed, patterns, dataclasses.replace(PROTOCOL, episodes=500))
+    *support, query = batches
     plain = patterns.images.reshape(256, -1)
-    np.testing.assert_array_equal(query[:256], plain)
-    assert len(query) + len(support) == 256 * 6
-    assert (support != plain.repeat(5, axis=0)).any(axis=1).mean() > 0.9
+    np.testing.assert_array_equal(query, plain)
+    assert len(support) == 5
+    assert (np.vstack(support) != plain.repeat(5, axis=0)).any(axis=1).mean() > 0.9
 
 
 def test_a_score_does_not_depend_on_the_other_shots_asked_for(patterns):
-    alone = score(Encoder((PixelModel(),)), patterns, dataclasses.replace(PROTOCOL, shots=(1,)))
-    assert alone == score(Encoder((PixelModel(),)), patterns, PROTOCOL)[:1]
+    alone = score(pixels, patterns, dataclasses.replace(PROTOCOL, shots=(1,)))
+    assert alone == score(pixels, patterns, PROTOCOL)[:1]
+
+
+def test_centring_removes_an_offset_that_all_features_share(patterns):
+    def accuracy(**settings):
+        def embed(images):
+            return pixels(images) * np.geomspace(1, 9, 192) + 1e4 * np.arange(192)
+
+        (row,) = score(embed, patterns, shots=5, episodes=20, classifier="cosine", **settings)
+        return row["accuracy"]
+
+    assert accuracy(centre=True) > accuracy() + 5
+
+
+@pytest.mark.parametrize(
+    ("embed", "settings", "message"),
+    [
+        ("runs/ier", {}, "must be a function"),
+        (lambda x: x, {}, r"shaped \[1024, D\] for 1024 images, not \[1024, 8, 8, 3\]"),
+        (lambda x: pixels(x)[1:], {}, r"not \[1023, 192\]"),
+        (lambda x: pixels(x)[:, :0], {}, r"not \[1024, 0\]"),
+        (lambda x: {"features": x}, {}, "an array of numbers"),
+        (lambda x: pixels(x) * np.nan, {}, "not finite"),
+        (pixels, {"ways": 9}, "9 ways need as many classes"),
+        (pixels, {"shots": 1.5}, "shots must be a whole number"),
+        (pixels, {"classifier": "svm"}, "unknown classifier 'svm'"),
+        (pixels, {"protocol": PROTOCOL, "ways": 2}, "either a `protocol` or `ways`"),
+    ],
+)
+def test_score_refuses(embed, settings, message, patterns):
+    with pytest.raises(InputError, match=message):
+        score(embed, patterns, **settings)

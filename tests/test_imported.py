@@ -3,7 +3,6 @@
 import argparse
 import dataclasses
 import json
-import os
 import shutil
 
 import fabricate
@@ -21,12 +20,13 @@ import fsl_jax
 from fsl_jax.apps.train.pretrained import in_class_order
 from fsl_jax.cli.main import main
 from fsl_jax.data.datasets import open_data
-from fsl_jax.evaluation.scoring import base_logits
+from fsl_jax.evaluation.encoder import base_logits
+from fsl_jax.models.hub import download
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
 
-pytestmark = pytest.mark.usefixtures("quick_compiler", "accelerator_conv")
+pytestmark = pytest.mark.usefixtures("quick_compiler")
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 TINY = {"batch_size": 4, "max_steps": 0, "data.images_per_class": 1, "eval.episodes": 0}
@@ -81,7 +81,7 @@ def repositories(tmp_path_factory):
         if name.startswith("resnet"):
             torch.manual_seed(0)
             network = ResNet(deep=name == "resnet50")
-            network(torch.randn(4, 3, 40, 40) + 1)  # For statistics that matter.
+            network(torch.randn(4, 3, 40, 40) + 1)  # This moves BatchNorm's statistics.
             state = {key: value.numpy() for key, value in network.state_dict().items()}
             safetensors.numpy.save_file(state, folder / "model.safetensors")
     return root
@@ -89,12 +89,12 @@ def repositories(tmp_path_factory):
 
 @pytest.fixture
 def hub(repositories, monkeypatch):
-    def download(repository, file, **_):
+    def fetch(repository, file, **_):
         if not (path := repositories / repository / file).exists():
             raise LookupError(file)
         return path
 
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", fetch)
     monkeypatch.setattr(huggingface_hub.HfApi, "model_info", lambda *_, **__: None)
     return repositories
 
@@ -124,16 +124,21 @@ def test_timms_resnets_match_pytorch(name, hub, tmp_path):
     assert_matches_pytorch(f"hf:mine/{name}", weights, 40, tmp_path)
 
 
-@pytest.mark.skipif("FSL_JAX_TEST_HUB" not in os.environ, reason="downloads 150 MB")
-@pytest.mark.parametrize("name", ["timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k"])
-def test_the_real_weights_match_pytorch(name, tmp_path):
-    weights = huggingface_hub.hf_hub_download(name, "model.safetensors")
-    assert_matches_pytorch(f"hf:{name}", weights, 224, tmp_path)
+def test_the_real_weights_match_pytorch(tmp_path):
+    """It downloads 47 MB, unless the Hub's cache has them."""
+    name = "hf:timm/resnet18.a1_in1k"
+    try:
+        folder = download(name)
+    except (ConnectionError, fsl_jax.InputError) as error:
+        if isinstance(error, ConnectionError) or huggingface_hub.constants.HF_HUB_OFFLINE:
+            pytest.skip(f"the Hub cannot be reached: {error}")
+        raise
+    assert_matches_pytorch(name, folder / "model.safetensors", 224, tmp_path)
 
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("vit_tiny", "is a vit_tiny"), ("absent", "cannot fetch"), ("resnet18", "with --data")],
+    [("vit_tiny", "is a vit_tiny"), ("absent", "cannot fetch"), ("resnet18", "with `data`")],
 )
 def test_hub_refusals(name, message, hub):
     with pytest.raises(fsl_jax.InputError, match=message):
@@ -179,7 +184,7 @@ def checkpoint(path, state, **options):
     optimizer = torch.optim.SGD([torch.ones(1)], lr=0.05 * 0.1 ** np.sum(np.array([True])))
     content = {"opt": argparse.Namespace(lr=0.05), "optimizer": optimizer.state_dict()}
     torch.save(content | {"epoch": 65, "model": state}, path, **options)
-    if options.get("_use_new_zipfile_serialization") is False:  # From before NumPy 2.
+    if options.get("_use_new_zipfile_serialization") is False:  # As written before NumPy 2.
         path.write_bytes(path.read_bytes().replace(b"numpy._core.", b"numpy.core."))
     return path
 
@@ -189,7 +194,7 @@ def test_converted_weights_give_the_oracles_figures(prefix, zipped, size, state,
     state = {prefix + key: value for key, value in state.items()}
     path = checkpoint(tmp_path / "a.pth", state, _use_new_zipfile_serialization=zipped)
     data = "cifar_fs" if size == 32 else "mini_imagenet"
-    for _ in range(2):  # The same again is a success.
+    for _ in range(2):  # Converting the same file again succeeds too.
         assert main(["convert", str(path), f"--data={data}", f"--output={tmp_path}/model"]) == 0
     model = fsl_jax.load_model(tmp_path / "model")
     assert (model.preprocessing.image_size, model.origin["views"]) == (size, "m16")

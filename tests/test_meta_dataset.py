@@ -5,7 +5,6 @@ import io
 import json
 import os
 import shutil
-import types
 
 import fabricate
 import numpy as np
@@ -23,10 +22,11 @@ from fsl_jax.data.formats.meta_specs import read_spec
 from fsl_jax.data.loader import Loader
 from fsl_jax.data.samplers import ShuffledBatches
 from fsl_jax.data.split import Split, join
-from fsl_jax.evaluation import episodes, uneven
-from fsl_jax.evaluation.classifiers import DEFAULT_CLASSIFIER, Solver
-from fsl_jax.evaluation.encoder import Encoder
-from fsl_jax.evaluation.protocol import UnevenProtocol
+from fsl_jax.evaluation import episodes
+from fsl_jax.evaluation.classifiers import DEFAULT_CLASSIFIER
+from fsl_jax.evaluation.protocol import Protocol
+from fsl_jax.evaluation.scoring import _predict, outcomes
+from fsl_jax.evaluation.solver import Features, Solver
 from fsl_jax.training.feeding import load_batches
 
 pytestmark = pytest.mark.usefixtures("quick_compiler", "accelerator_conv")
@@ -35,7 +35,7 @@ needs_shared = pytest.mark.skipif(not SHARED.exists(), reason="needs the referen
 
 def protocol(count, copies=0):
     augment = Augment(2, 0.0, True)
-    return UnevenProtocol(episodes=count, seed=0, support_copies=copies, support_augment=augment)
+    return Protocol(uneven=True, episodes=count, support_copies=copies, support_augment=augment)
 
 
 @pytest.fixture
@@ -178,17 +178,22 @@ def test_imagenets_eligible_nodes():
     assert np.mean([min(len(group), 50) for group in splits["test"].hierarchy.groups]) == 14.8
 
 
+def without_padding(tasks):
+    return [[row[row >= 0] for row in task] for task in zip(*tasks, strict=True)]
+
+
 def test_an_episode_holds_distinct_images_from_all_over_its_classes():
     split = noise_split([2, 9, 30, 700, 40_000, 5, 11], size=1)
     drawn = episodes.sample_uneven(split, protocol(300))
-    for support, labels, query in drawn:
+    for ways, support, labels, query in without_padding(drawn):
+        query = query.reshape(len(ways), -1)
         classes = split.labels[query]
-        assert (classes == classes[:, :1]).all()
+        assert (classes == ways[:, None]).all()
         assert 5 <= len(set(classes[:, 0])) == len(classes) == len(set(labels))
         np.testing.assert_array_equal(split.labels[support], classes[labels, 0])
         assert len({*support, *query.ravel()}) == support.size + query.size
         assert query.shape[1] == min(10, split.counts[classes].min() // 2)
-    rows = np.concatenate([episode.support for episode in drawn])
+    rows = drawn.support[drawn.support >= 0]
     places = rows[split.labels[rows] == 4] - split.starts[4]
     np.testing.assert_allclose(np.bincount(places // 10_000), len(places) / 4, rtol=0.1)
 
@@ -199,21 +204,24 @@ def test_uneven_episodes_get_scikit_learns_predictions():
     plain = features(rng, split.labels, 96).astype(np.float32)
     copies = plain[:, None] + 0.3 * rng.standard_normal((len(plain), 2, 96), np.float32)
     drawn = episodes.sample_uneven(split, protocol(16))
-    assert len({len(episode.query) for episode in drawn}) > 8
-    agreements, right = [], []
-    predictions = uneven.predict_uneven(Solver(DEFAULT_CLASSIFIER), copies, plain, drawn)
-    for (support, labels, query), ours in zip(drawn, predictions, strict=True):
+    assert len(set((drawn.classes >= 0).sum(axis=1))) > 8
+    agreements, right, rows = [], [], np.arange(len(plain))
+    table = Features(rows, copies, rows, plain)
+    predictions = _predict(Solver(DEFAULT_CLASSIFIER), table, drawn, True, np.arange(16))
+    for (ways, support, labels, query), ours in zip(
+        without_padding(drawn), predictions, strict=True
+    ):
         fitted = fit_sklearn(normalize(copies[support].reshape(-1, 96)), labels.repeat(2))
-        agreements += list(fitted.predict(normalize(plain[query.ravel()])) == ours.ravel())
-        right += list((ours == np.arange(len(ours))[:, None]).ravel())
+        agreements += list(ways[fitted.predict(normalize(plain[query]))] == ours[: len(query)])
+        right += list(ours[: len(query)] == split.labels[query])
     assert np.mean(agreements) >= 0.999
     assert 0.1 < np.mean(right) < 0.9
 
 
 class Recorded:
-    """Fifty million images of which only those asked for exist, and a model of their pixels."""
+    """Fifty million images of which only those that are read exist."""
 
-    shape, preprocessing = (50_000_000, 4, 4, 3), types.SimpleNamespace(image_size=4)
+    shape = 50_000_000, 4, 4, 3
 
     def __init__(self):
         self.rows = []
@@ -222,18 +230,19 @@ class Recorded:
         self.rows += rows.tolist()
         return np.uint8(rows[:, None] // np.geomspace(1e2, 1e7, 48) % 97).reshape(-1, 4, 4, 3)
 
-    def embed_batches(self, batches):
-        return np.concatenate(list(batches), dtype=np.float32).reshape(-1, 48)
-
 
 def test_only_the_episodes_images_are_read_and_in_groups_that_change_nothing(monkeypatch):
     images = Recorded()
     split = Split("test", images, tuple("abcde"), np.full(5, 10_000_000))
-    together = uneven.uneven_accuracies(Encoder((images,)), split, protocol(4, copies=2))
-    drawn = episodes.sample_uneven(split, protocol(4))
-    assert set(images.rows) == {row for e in drawn for row in (*e.support, *e.query.ravel())}
-    monkeypatch.setattr(uneven, "_HELD_IMAGES", 300)
-    assert len(list(uneven._groups(drawn))) > 1
-    np.testing.assert_equal(
-        uneven.uneven_accuracies(Encoder((images,)), split, protocol(4, 2)), together
-    )
+
+    def solve():
+        (outcome,) = outcomes(lambda x: np.float32(x[:]).reshape(-1, 48), split, protocol(4, 2))
+        return outcome
+
+    together, drawn = solve(), episodes.sample_uneven(split, protocol(4))
+    assert set(images.rows) == {*drawn.support.ravel(), *drawn.query.ravel()} - {-1}
+    right = (together.predicted == drawn.query // 10_000_000)[:, :50]  # 5 ways of 10 queries.
+    np.testing.assert_allclose(together.accuracies, 100 * right.mean(axis=1))
+    monkeypatch.setattr(episodes, "_IMAGES_IN_MEMORY", 300)
+    assert len(list(episodes.groups_that_fit(drawn))) > 1
+    np.testing.assert_equal(solve(), together)

@@ -39,7 +39,7 @@ def photo(name, number):
 def model(tmp_path_factory, data_dir):
     workdir = tmp_path_factory.mktemp("runs") / "<b>one & $x^$"
     fsl_jax.train(fsl_jax.load_config("ier:glyphs", TINY), workdir, data_dir=data_dir)
-    # It has learnt next to nothing of glyphs, and knows that. Colours it can tell apart.
+    # Its margin on glyphs is low, since it has barely trained. It does tell colours apart.
     description = json.loads((workdir / "model" / "model.json").read_text())
     assert description["margin"] < 5
     (workdir / "model" / "model.json").write_text(json.dumps(description | {"margin": 9}))
@@ -95,9 +95,9 @@ def test_classify(model, photos, tmp_path, capsys, monkeypatch):
     assert [row["label"] for row in rows] == np.repeat(names, 2).tolist()
     for row in rows:
         assert {row["label"], row["label_2"], row["label_3"]} == set(names)
-        chances = [float(row[f"probability{rank}"]) for rank in ("", "_2", "_3")]
-        assert chances == sorted(chances, reverse=True)
-        assert (chances[0] > 0.9, sum(chances)) == (True, pytest.approx(1, abs=1e-3))
+        probabilities = [float(row[f"probability{rank}"]) for rank in ("", "_2", "_3")]
+        assert probabilities == sorted(probabilities, reverse=True)
+        assert (probabilities[0] > 0.9, sum(probabilities)) == (True, pytest.approx(1, abs=1e-3))
     page = Page(tmp_path / "sheet.html")
     assert len(page.pictures) == 6 + 6
     assert not page.tags & {"script", "i"}
@@ -106,10 +106,10 @@ def test_classify(model, photos, tmp_path, capsys, monkeypatch):
 
 def test_a_crowded_sheet_keeps_both_ends(monkeypatch):
     monkeypatch.setattr(sheet, "_SHOWN", 4)
-    contacts = sheet.Sheet([sheet.LabelledImage(None, "a", "", "")])
+    thumbnails = sheet.Sheet([sheet.LabelledImage(None, "a", "", "")])
     for n in np.random.default_rng(0).permutation(50):
-        contacts.add(str(n), "a", n / 50)
-    assert [path for _, path in contacts._kept["a"]] == ["49", "48", "1", "0"]
+        thumbnails.add(str(n), "a", n / 50)
+    assert [path for _, path in thumbnails._kept["a"]] == ["49", "48", "1", "0"]
 
 
 @pytest.mark.parametrize(

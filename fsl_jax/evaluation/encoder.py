@@ -1,18 +1,21 @@
-"""From pixels to what a classifier sees: one model or several, averaged over views, and centred."""
+"""Makes one function from images to features out of models, their views and their centring."""
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Sequence
+import itertools
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
 
 from fsl_jax import files
 from fsl_jax.data.augment import Augment
+from fsl_jax.data.split import Images, Split
 from fsl_jax.errors import InputError
+from fsl_jax.evaluation.features import Copies, plain_features
+from fsl_jax.models.heads import Head
 from fsl_jax.models.model import Model
 from fsl_jax.training.saved import load_model
 
@@ -21,7 +24,7 @@ MAX_VIEWS = 100
 
 
 def load_models(models: Models) -> tuple[Model, ...]:
-    """One model or several, each given as itself or by its name."""
+    """Loads one model or several. Each may be a name or a path, or be loaded already."""
     listed = models if isinstance(models, Sequence) and not isinstance(models, str) else [models]
     if not listed:
         raise InputError("give at least one model.")
@@ -29,7 +32,7 @@ def load_models(models: Models) -> tuple[Model, ...]:
 
 
 def support_augment(model: Model, side: int) -> Augment:
-    """The model's own augmentation of support images, for images of another `side` too."""
+    """The model's augmentation of support images, with its padding scaled to images of `side`."""
     augment = Augment(**model.origin["support"]["augment"])
     padding = round(augment.padding * side / model.preprocessing.image_size)
     return dataclasses.replace(augment, padding=padding)
@@ -37,10 +40,10 @@ def support_augment(model: Model, side: int) -> Augment:
 
 @dataclasses.dataclass(frozen=True)
 class Encoder:
-    """An ensemble's features are its models', each of unit length, end to end.
+    """Embeds images with models. The features of several are scaled to unit length and joined.
 
     Attributes:
-        centre: subtract the base classes' mean, or else leave that to the solver.
+        centre: subtract the base classes' mean. If a model has none, the solver uses the support's.
         views: average over the image, its mirror image, and shifted copies of both.
         photos: whether the images are a user's whole frames, and not a benchmark's crops. The
             mirror images are then zoomed, for a model whose `origin` asks for that.
@@ -63,16 +66,14 @@ class Encoder:
     def needs_support_mean(self) -> bool:
         return self.centre and any(model.base_mean is None for model in self.models)
 
-    def __call__(self, batches: Callable[[Model], Iterable[ArrayLike]]) -> np.ndarray:
-        """The features of the images that `batches` gives a model, as `batch_rows` cuts them."""
+    def __call__(self, *images: Images) -> np.ndarray:
+        """The [N, D] features. Give the images once, or once for each model at its own size."""
         parts = []
-        for model in self.models:
-            zoom = model.origin.get("zoom") if self.photos else None
-            views = (
-                map(functools.partial(_view, model, zoom, n), batches(model))
-                for n in range(self.views)
-            )
-            features = functools.reduce(np.add, map(model.embed_batches, views)) / self.views
+        for model, pixels in zip(self.models, itertools.cycle(images)):
+            zoom, rows = model.origin.get("zoom") if self.photos else None, np.arange(len(pixels))
+            augments = (functools.partial(_view, model, zoom, view) for view in range(self.views))
+            views = (model.features(Copies(pixels, 1, augment, rows)) for augment in augments)
+            features = functools.reduce(np.add, views) / self.views
             if self.centre and not self.needs_support_mean:
                 features -= model.base_mean
             if len(self.models) > 1:
@@ -83,17 +84,25 @@ class Encoder:
         return features
 
 
-def _view(model: Model, zoom: float | None, number: int, images: ArrayLike) -> ArrayLike:
-    if not number:
+def base_logits(model: Model, split: Split) -> np.ndarray:
+    """The logits that the model's own classifier gives each image, over its base classes."""
+    head, weights = Head(model.network.heads["classifier"]), model.variables["params"]["classifier"]
+    logits, _ = head.apply({"params": weights}, plain_features(Encoder((model,)), split))
+    return np.asarray(logits)
+
+
+def _view(model: Model, zoom: float | None, view: int, _: np.ndarray, images: Array) -> Array:
+    """View 0 is the image itself, odd views are mirrored, and views from 2 on are shifted."""
+    if not view:
         return images
-    if zoom and number % 2:
+    if zoom and view % 2:
         images = _middle(zoom, images)
-    return _shift_and_mirror(support_augment(model, np.shape(images)[1]), number, images)
+    return _shift_and_mirror(support_augment(model, images.shape[1]), view, images)
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _middle(share: float, images: Array) -> Array:
-    """That share of each side, enlarged to the whole."""
+    """Enlarges the middle `share` of each side to the whole image."""
     margin = round(images.shape[1] * (1 - share) / 2)
     inside = slice(margin, images.shape[1] - margin)
     middle = images[:, inside, inside].astype(jnp.float32)
@@ -101,10 +110,10 @@ def _middle(share: float, images: Array) -> Array:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _shift_and_mirror(augment: Augment, number: Array, images: Array) -> Array:
-    """The same for every image, so that an image's features do not depend on its place."""
-    shifted = jax.vmap(augment.shift, (None, 0))(jax.random.key(number), images)
+def _shift_and_mirror(augment: Augment, view: Array, images: Array) -> Array:
+    """Treats every image alike, so that its features do not depend on its place in a batch."""
+    shifted = jax.vmap(augment.shift, (None, 0))(jax.random.key(view), images)
     if not augment.flip:
         return shifted
-    shifted = jnp.where(number > 1, shifted, images)
-    return jnp.where(number % 2, shifted[:, :, ::-1], shifted)
+    shifted = jnp.where(view > 1, shifted, images)
+    return jnp.where(view % 2, shifted[:, :, ::-1], shifted)

@@ -1,24 +1,25 @@
-"""Scores with all that is needed to trust and repeat them: `results.json` and `evaluate`."""
+"""Scores models on a data set, and records all that is needed to repeat the scores."""
 
 import dataclasses
 import itertools
 from collections.abc import Sequence
-from typing import Any
 
 from fsl_jax import devices, files, hosts, outputs
 from fsl_jax.data import meta_dataset
 from fsl_jax.data.datasets import open_data
 from fsl_jax.data.formats import tfds
+from fsl_jax.data.split import Split
 from fsl_jax.data.store import Store
 from fsl_jax.data.user_data import UNDIVIDED, say_classes
 from fsl_jax.errors import InputError
-from fsl_jax.evaluation.classifiers import CLASSIFIERS, DEFAULT_CLASSIFIER
-from fsl_jax.evaluation.encoder import Encoder, Models, load_models, support_augment
+from fsl_jax.evaluation.classifiers import DEFAULT_CLASSIFIER
+from fsl_jax.evaluation.encoder import Encoder, Models, base_logits, load_models, support_augment
 from fsl_jax.evaluation.overlap import count_seen, overlap_is_known
-from fsl_jax.evaluation.protocol import AnyProtocol, Protocol, UnevenProtocol, WholeSplit, episodic
+from fsl_jax.evaluation.protocol import AnyProtocol, Protocol, WholeSplit, episodic
 from fsl_jax.evaluation.results import Results, result_key, write_results
-from fsl_jax.evaluation.scoring import score, score_classifier
+from fsl_jax.evaluation.scoring import Score, mean_and_interval, score_rows
 from fsl_jax.models.hub import IMAGENET
+from fsl_jax.models.model import Model
 
 
 def evaluate(
@@ -62,22 +63,22 @@ def evaluate(
     """
     devices.keep_compiled()
     encoder = Encoder(load_models(model), centre, views)
-    first = encoder.models[0]  # It sets the data and the support's augmentation.
+    first = encoder.models[0]  # It decides the default data and the support's augmentation.
     trained_on = first.origin["data"]
     size = max(each.preprocessing.image_size for each in encoder.models)
     if (data := data or trained_on["name"]) in (IMAGENET, ""):
         raise InputError("say what to score this model on, with `data`.")
-    fetch = str(data).startswith(tfds.PREFIX)  # It has no `prepare` to go through.
+    fetch = str(data).startswith(tfds.PREFIX)  # TFDS data is not prepared beforehand.
     if class_depth is None and str(files.local_path(data).resolve()) == trained_on["name"]:
         class_depth = trained_on.get("class_depth")
-    seed_of_split = trained_on.get("split_seed", 0)
+    split_seed = trained_on.get("split_seed", 0)
     store = open_data(
-        data, data_dir, fetch=fetch, size=size, split_seed=seed_of_split, class_depth=class_depth
+        data, data_dir, fetch=fetch, size=size, split_seed=split_seed, class_depth=class_depth
     )
     encoder = dataclasses.replace(encoder, photos=store.own)
     split = split or _default_split(store, encoder)
     side = next(iter(store.scored(split).values())).images.shape[1]
-    tasks = episodic(
+    few_shot = episodic(
         ways=ways,
         shots=shots,
         queries=queries,
@@ -86,13 +87,15 @@ def evaluate(
         seed=seed,
         support_copies=first.origin["support"]["copies"] if views == 1 else 0,
         support_augment=support_augment(first, side),
-        classifiers=(classifier,) if isinstance(classifier, str) else tuple(classifier),
+        classifier=classifier,
     )
-    protocol = protocol_for(store, first.classes, tasks)
+    protocol = protocol_for(store, first.classes, few_shot)
     if isinstance(protocol, WholeSplit) and (
-        encoder != Encoder((first,)) or tasks.classifiers != (DEFAULT_CLASSIFIER,)
+        encoder != Encoder((first,)) or few_shot.classifiers != (DEFAULT_CLASSIFIER,)
     ):
-        raise InputError(f"{store.name} has no unseen classes, so only the model's own classifier.")
+        raise InputError(
+            f"{store.name} has no unseen classes, so only the model's own classifier is scored."
+        )
     if skip_short_classes and not isinstance(protocol, WholeSplit):
         store = _without_short_classes(store, split, protocol)
     for part in store.scored(split).values():
@@ -113,11 +116,11 @@ def _default_split(store: Store, encoder: Encoder) -> str:
     return UNDIVIDED if new else "test"
 
 
-def _without_short_classes(store: Store, split: str, by: Protocol | UnevenProtocol) -> Store:
+def _without_short_classes(store: Store, split: str, protocol: Protocol) -> Store:
     if store.sources:
         raise InputError(f"the classes of {store.name} cannot be left out. Lower `shots` instead.")
-    part, needed = store.for_episodes(split), by.images_per_class
-    short = tuple(itertools.compress(part.classes, by.capacities(part) < needed))
+    part, needed = store.for_episodes(split), protocol.images_per_class
+    short = tuple(itertools.compress(part.classes, protocol.capacities(part) < needed))
     if len(short) == len(part.classes):
         raise InputError(
             f"no class of {store.name} has the {needed} images that an episode needs. "
@@ -126,44 +129,58 @@ def _without_short_classes(store: Store, split: str, by: Protocol | UnevenProtoc
     return dataclasses.replace(store, left_out=short)
 
 
-def protocol_for(
-    store: Store, learnt: tuple[str, ...], tasks: Protocol | UnevenProtocol
-) -> AnyProtocol:
-    """Episodes, unless the store tests the very classes that it trains, and these were learnt."""
+def protocol_for(store: Store, learnt: tuple[str, ...], few_shot: Protocol) -> AnyProtocol:
+    """Chooses episodes, unless the store's test classes are its training classes, and `learnt`."""
     classes = {name: split.classes for name, split in store.splits.items()}
-    return WholeSplit() if classes.get("test") == classes.get("train") == learnt else tasks
+    return WholeSplit() if classes.get("test") == classes.get("train") == learnt else few_shot
 
 
 def measure(encoder: Encoder, store: Store, split: str, protocol: AnyProtocol) -> Results:
     """Scores a split that `protocol` has checked."""
-    parts, results = store.scored(split), {"scores": list[dict[str, Any]]()}
-    for source, part in parts.items():
-        if isinstance(protocol, WholeSplit):
-            rows = score_classifier(encoder.models[0], part)
-        else:
-            rows = score(encoder, part, protocol)
-        for row in rows:
-            apart = row["classifier"] in CLASSIFIERS and CLASSIFIERS[row["classifier"]].transductive
-            results.setdefault("transductive" if apart else "scores", []).append(
-                {"source": source, **row}
-            )
-    key = result_key(encoder, store.identity, split, protocol)
-    model, *others = key.models
+    parts, key = store.scored(split), result_key(encoder, store.identity, split, protocol)
     seen = sum(count_seen(encoder.models, store, *each) for each in parts.items())
-    known = all(overlap_is_known(encoder.models, store, source) for source in parts)
-    return {
+    overlap_known = all(overlap_is_known(encoder.models, store, source) for source in parts)
+    results: Results = {
         "protocol": key.protocol,
-        "data": store.identity
-        | {
+        "data": {
+            **store.identity,
             "split": split,
             "form": store.form,
             "complete": store.complete,
             "synthetic": store.synthetic,
             "images": sum(len(part.images) for part in parts.values()),
             "classes": sum(len(part.classes) for part in parts.values()),
-            "classes_seen_in_training": seen if seen or known else None,
-            "overlap_known": known,
+            "classes_seen_in_training": seen if seen or overlap_known else None,
+            "overlap_known": overlap_known,
         },
-        "model": model | ({"ensemble_with": others} if others else {}),
-        **results,
+        "model": key.models[0],
+        "scores": [],
     }
+    if others := key.models[1:]:
+        results["model"]["ensemble_with"] = others
+    for source, part in parts.items():
+        if isinstance(protocol, WholeSplit):
+            rows = [_score_own_classifier(encoder.models[0], part)]
+        else:
+            rows = score_rows(encoder, part, protocol, centre=encoder.needs_support_mean)
+        for row in rows:
+            table = (
+                results.setdefault("transductive", []) if "balanced" in row else results["scores"]
+            )
+            table.append({"source": source, **row})
+    return results
+
+
+def _score_own_classifier(model: Model, split: Split) -> Score:
+    """The accuracy and error rate of the model's own classifier, on images of its base classes."""
+    right = base_logits(model, split).argmax(axis=1) == split.labels
+    accuracy, ci95 = mean_and_interval(100.0 * right)
+    return Score(
+        classifier="trained",
+        ways=len(split.classes),
+        shots=None,
+        episodes=None,
+        accuracy=accuracy,
+        ci95=ci95,
+        error=100 - accuracy,
+    )

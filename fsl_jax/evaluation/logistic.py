@@ -8,14 +8,6 @@ _TOLERANCE = 1e-5
 _MAX_ITERATIONS = 5000
 
 
-def batch_values() -> int:
-    """The features of as many episodes as are best solved at once.
-
-    A CPU wants a batch in its cache. A GPU waits for the host at each iteration of each batch.
-    """
-    return 2**22 if jax.default_backend() == "cpu" else 2**26
-
-
 def logistic_regression(
     support: Array, labels: Array, query: Array, *, ways: int, c: float
 ) -> Array:
@@ -37,13 +29,13 @@ def logistic_regression(
 
 
 def _solve(x: Array, targets: Array, c: float) -> tuple[Array, Array]:
-    """Nesterov's method on W = dual·x, so with a value per example instead of per feature.
+    """Runs Nesterov's method on W = dual·x, which has an unknown per example, not per feature.
 
     `targets` and `dual` are [ways, N]: the long axis comes last, where it is vectorised.
     """
     count, width = x.shape
-    few = count <= width
-    gram = x @ x.T if few else x.T @ x  # The smaller of the two; they have the same norm.
+    use_gram = count <= width
+    gram = x @ x.T if use_gram else x.T @ x  # Both have the same norm, so take the smaller.
     # Softmax's curvature is at most ½, and the Frobenius norm bounds the largest eigenvalue.
     smoothness = 1 + c * jnp.linalg.norm(gram) / 2
     momentum = (jnp.sqrt(smoothness) - 1) / (jnp.sqrt(smoothness) + 1)
@@ -52,7 +44,7 @@ def _solve(x: Array, targets: Array, c: float) -> tuple[Array, Array]:
 
     def iterate(carry: tuple) -> tuple:
         iteration, _, previous, (dual, intercept) = carry
-        logits = (dual @ gram if few else dual @ x @ x.T) + intercept
+        logits = (dual @ gram if use_gram else dual @ x @ x.T) + intercept
         error = real * jax.nn.softmax(logits + absent, axis=0) - targets
         gradient, drift = dual + c * error, error.sum(axis=1, keepdims=True) / real.sum()
         point = dual - gradient / smoothness, intercept - 2 * drift

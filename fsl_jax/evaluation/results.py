@@ -1,27 +1,58 @@
 """Stored results, and the one key that says what they are the results of."""
 
 import json
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
-from fsl_jax import outputs
+from fsl_jax import migrations, outputs
 from fsl_jax.data.store import DataIdentity
 from fsl_jax.evaluation.encoder import Encoder
-from fsl_jax.evaluation.protocol import AnyProtocol, WholeSplit
+from fsl_jax.evaluation.protocol import AnyProtocol, ProtocolRecord, WholeSplit
+from fsl_jax.evaluation.scoring import Score
 from fsl_jax.models.export import serialise
 from fsl_jax.models.model import Model
 
-Results = dict[str, Any]  # As docs/formats.md describes.
+
+class DataRecord(DataIdentity):
+    split: str
+    form: str | None
+    complete: bool
+    synthetic: bool
+    images: int
+    classes: int
+    classes_seen_in_training: int | None
+    overlap_known: bool
+
+
+class ModelRecord(TypedDict):
+    data: DataIdentity
+    splits: list[str]
+    step: int | None
+    generation: int
+    weights: str
+    dtype: str
+    weights_sha256: str
+    ensemble_with: NotRequired[list["ModelRecord"]]
+
+
+class Results(TypedDict):
+    """The content of `results.json`. docs/formats.md describes each field."""
+
+    protocol: ProtocolRecord
+    data: DataRecord
+    model: ModelRecord
+    scores: list[Score]
+    transductive: NotRequired[list[Score]]
+    untrained: NotRequired[list[Score]]
 
 
 class ResultKey(NamedTuple):
     """All that decides a score. Whoever reuses stored results asks for them by their key."""
 
-    models: list[dict[str, Any]]  # Each with the hash of its weights.
+    models: list[ModelRecord]  # They are compared by the hashes of their weights.
     data: tuple[Any, ...]  # Its fingerprint, the seed that divided it, and any classes left out.
     split: str
-    protocol: dict[str, Any]
+    protocol: ProtocolRecord
     classifiers: frozenset[str]
 
 
@@ -40,7 +71,7 @@ def result_key(
 
 
 def key_of(results: Results) -> ResultKey:
-    first = dict(results["model"])
+    first = results["model"].copy()
     others = first.pop("ensemble_with", [])
     rows = results["scores"] + results.get("transductive", [])
     classifiers = frozenset(row["classifier"] for row in rows)
@@ -55,7 +86,8 @@ def read_results(path: Path, key: ResultKey) -> Results | None:
     try:
         results = json.loads(path.read_bytes())
         stored = key_of(results)
-        same = stored._replace(models=key.models) == key and _same_models(stored.models, key.models)
+        pairs = zip(stored.models, key.models, strict=True)
+        same = stored._replace(models=key.models) == key and all(_same_model(*x) for x in pairs)
     except (FileNotFoundError, ValueError, KeyError, TypeError):
         return None
     return results if same else None
@@ -65,8 +97,9 @@ def write_results(path: Path, results: Results) -> None:
     outputs.write(path, (json.dumps(results, indent=2) + "\n").encode())
 
 
-def _describe_model(model: Model) -> dict[str, Any]:
-    facts = {key: model.origin[key] for key in ("data", "splits", "step", "generation", "weights")}
+def _describe_model(model: Model) -> ModelRecord:
+    origin: Any = model.origin
+    facts: Any = {key: origin[key] for key in ("data", "splits", "step", "generation", "weights")}
     return facts | {"dtype": model.network.dtype, "weights_sha256": serialise(model).sha256}
 
 
@@ -74,13 +107,7 @@ def _data_key(data: DataIdentity) -> tuple[Any, ...]:
     return data["fingerprint"], data.get("split_seed"), *data.get("classes_left_out", ())
 
 
-def _same_models(stored: Sequence[dict[str, Any]], wanted: Sequence[dict[str, Any]]) -> bool:
-    def same(theirs: dict[str, Any], ours: dict[str, Any]) -> bool:
-        if "weights_sha256" in theirs:
-            return theirs["weights_sha256"] == ours["weights_sha256"]
-        # Results written by 0.2.0 have no hash, and tell a model only by how it was trained.
-        keys = "splits", "step", "generation", "weights"
-        trained_alike = all(theirs[key] == ours[key] for key in keys)
-        return trained_alike and _data_key(theirs["data"]) == _data_key(ours["data"])
-
-    return len(stored) == len(wanted) and all(map(same, stored, wanted))
+def _same_model(one: ModelRecord, other: ModelRecord) -> bool:
+    if "weights_sha256" in one.keys() & other.keys():
+        return one["weights_sha256"] == other["weights_sha256"]
+    return migrations.trained_alike(one, other)

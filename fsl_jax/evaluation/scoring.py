@@ -1,106 +1,154 @@
-"""Scores a model on a split: embeds each image that the episodes use once, then solves them all."""
+"""Scores a function from images to features on a split's episodes, embedding each image once."""
 
 import functools
 import math
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from scipy.special import stdtrit
 
 from fsl_jax import hosts
 from fsl_jax.data.split import Split
-from fsl_jax.evaluation.classifiers import CLASSIFIERS, Solver
-from fsl_jax.evaluation.encoder import Encoder
-from fsl_jax.evaluation.episodes import sample_episodes, unbalanced_queries
-from fsl_jax.evaluation.features import episode_features, plain_features
-from fsl_jax.evaluation.logistic import batch_values
-from fsl_jax.evaluation.protocol import Protocol, UnevenProtocol
-from fsl_jax.evaluation.uneven import uneven_accuracies
-from fsl_jax.models.heads import Head
-from fsl_jax.models.model import Model
+from fsl_jax.errors import InputError, brief
+from fsl_jax.evaluation.episodes import by_size, classes_of, groups_that_fit, sample_tasks
+from fsl_jax.evaluation.features import Embed, episode_features
+from fsl_jax.evaluation.protocol import Protocol, episodic
+from fsl_jax.evaluation.solver import Features, Solver, Tasks
+from fsl_jax.models.batching import embed_in_batches
+
+
+class Score(TypedDict):
+    """A mean accuracy in percent, and half the width of its 95% interval."""
+
+    source: NotRequired[str]  # The data set, in the rows of `Results`.
+    classifier: str
+    ways: int | None  # Uneven episodes have no fixed ways or shots.
+    shots: int | None
+    episodes: int | None
+    accuracy: float
+    ci95: float | None
+    balanced: NotRequired[bool]  # Only a transductive classifier's rows have it.
+    error: NotRequired[float]  # Only the rows of a model's own classifier have it.
 
 
 class Outcome(NamedTuple):
-    """What one classifier made of the episodes, with so many shots."""
+    """One classifier's answers in all episodes, with one number of shots."""
 
     classifier: str
-    shots: int
+    shots: int  # It is 0 for uneven episodes.
     balanced: bool
-    query: np.ndarray  # [episodes, queries] rows of the split.
+    query: np.ndarray  # [episodes, queries] rows of the split. Uneven episodes are padded with -1.
     predicted: np.ndarray  # [episodes, queries] classes of the split.
     accuracies: np.ndarray  # [episodes] in percent.
 
 
 def score(
-    encoder: Encoder, split: Split, protocol: Protocol | UnevenProtocol
-) -> list[dict[str, Any]]:
-    """For each classifier and number of shots, the mean accuracy and its 95% interval."""
+    embed: Callable[[np.ndarray], Any],
+    split: Split,
+    protocol: Protocol | None = None,
+    *,
+    centre: bool = False,
+    **settings: Any,
+) -> list[Score]:
+    """Scores any function from images to features, with a row for each classifier and shot count.
 
-    def row(name: str, ways: int | None, shots: int | None, each: np.ndarray) -> dict[str, Any]:
-        accuracy, ci95 = mean_and_interval(each)
-        task = {"ways": ways, "shots": shots, "episodes": protocol.episodes}
-        return {"classifier": name, **task, "accuracy": accuracy, "ci95": ci95}
-
-    if isinstance(protocol, UnevenProtocol):
-        by_name = uneven_accuracies(encoder, split, protocol)
-        return [row(name, None, None, each) for name, each in by_name.items()]
-    return [
-        row(each.classifier, protocol.ways, each.shots, each.accuracies)
-        | ({"balanced": each.balanced} if CLASSIFIERS[each.classifier].transductive else {})
-        for each in outcomes(encoder, split, protocol)
-    ]
-
-
-def outcomes(encoder: Encoder, split: Split, protocol: Protocol) -> Iterator[Outcome]:
-    """Every model and classifier meets the same episodes. A transductive one also meets them with
-    unbalanced queries, since it could profit from knowing that the classes have equally many."""
-    episodes, labels = sample_episodes(split, protocol), split.labels
-    queries = {True: episodes.query.reshape(protocol.episodes, -1)}
-    if any(CLASSIFIERS[name].transductive for name in protocol.classifiers):
-        queries[False] = unbalanced_queries(split, episodes, protocol.seed)
-    support_rows, support = np.unique(episodes.support, return_inverse=True)
-    query_rows = np.unique(np.hstack(list(queries.values())))
-    known, asked = map(
-        jnp.asarray, episode_features(encoder, split, support_rows, query_rows, protocol)
-    )
-
-    def solve(solver: Solver, shots: int, query: np.ndarray, own: np.ndarray) -> np.ndarray:
-        indices = support[own, :, :shots], query_rows.searchsorted(query[own])
-        return predict_episodes(solver, known, asked, *indices)
-
-    for name in protocol.classifiers:
-        solver = Solver(name, encoder.needs_support_mean)
-        for balanced in (True, False) if CLASSIFIERS[name].transductive else (True,):
-            for shots in protocol.shots:
-                query = queries[balanced]
-                work = functools.partial(solve, solver, shots, query)
-                ways = hosts.shared(work, np.arange(protocol.episodes))
-                predicted = np.take_along_axis(labels[episodes.support[..., 0]], ways, axis=1)
-                accuracies = 100 * (predicted == labels[query]).mean(axis=1)
-                yield Outcome(name, shots, balanced, query, predicted, accuracies)
+    Args:
+        embed: takes a NumPy batch of uint8 images [N, H, W, 3] to features [N, D].
+        protocol: the episodes and classifiers, in place of `settings`.
+        centre: subtract the mean feature of each episode's support.
+        settings: `ways` (5), `shots` ((1, 5)), `queries` (15), `episodes` (600), `seed` (0) and
+            `classifier`, as for `evaluate`. `support_copies` (0), `support_augment` and `uneven`
+            are those of `Protocol`.
+    """
+    if not callable(embed):
+        raise InputError("`embed` must be a function from images to features, as `model.embed` is.")
+    if protocol and settings:
+        raise InputError(f"give either a `protocol` or `{next(iter(settings))}`, but not both.")
+    protocol = protocol or episodic(**settings)
+    protocol.check(split)
+    batched = functools.partial(embed_in_batches, functools.partial(_checked_features, embed))
+    return score_rows(batched, split, protocol, centre=centre)
 
 
-def episode_accuracies(model: Model, split: Split, protocol: Protocol) -> dict[int, np.ndarray]:
-    """By shots, each episode's accuracy with the protocol's one classifier."""
-    return {each.shots: each.accuracies for each in outcomes(Encoder((model,)), split, protocol)}
+def _checked_features(embed: Callable[[np.ndarray], Any], pixels: Any) -> np.ndarray:
+    pixels = np.asarray(pixels)
+    returned = embed(pixels if pixels.dtype == np.uint8 else pixels.round().astype(np.uint8))
+    try:
+        features = np.asarray(returned).astype(np.float32)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"`embed` must return an array of numbers ({brief(error)}).") from error
+    if features.ndim != 2 or len(features) != len(pixels) or not features.size:
+        raise InputError(
+            f"`embed` must return features shaped [{len(pixels)}, D] for {len(pixels)} images, "
+            f"not {list(features.shape)}."
+        )
+    if not np.isfinite(features).all():
+        raise InputError("`embed` returned features that are not finite.")
+    return features
 
 
-def score_classifier(model: Model, split: Split) -> list[dict[str, Any]]:
-    """The accuracy and error rate of the model's own classifier, on images of its base classes."""
-    right = base_logits(model, split).argmax(axis=1) == split.labels
-    accuracy, ci95 = mean_and_interval(100.0 * right)
-    task = {"classifier": "trained", "ways": len(split.classes), "shots": None, "episodes": None}
-    return [task | {"accuracy": accuracy, "ci95": ci95, "error": 100 - accuracy}]
+def score_rows(
+    embed: Embed, split: Split, protocol: Protocol, *, centre: bool = False
+) -> list[Score]:
+    """Does the work of `score`, for a split that `protocol` has checked."""
+    rows = []
+    for each in outcomes(embed, split, protocol, centre=centre):
+        accuracy, ci95 = mean_and_interval(each.accuracies)
+        row = Score(
+            classifier=each.classifier,
+            ways=None if protocol.uneven else protocol.ways,
+            shots=each.shots or None,
+            episodes=protocol.episodes,
+            accuracy=accuracy,
+            ci95=ci95,
+        )
+        if each.classifier in protocol.transductive:
+            row["balanced"] = each.balanced
+        rows.append(row)
+    return rows
 
 
-def base_logits(model: Model, split: Split) -> np.ndarray:
-    head, weights = Head(model.network.heads["classifier"]), model.variables["params"]["classifier"]
-    logits, _ = head.apply({"params": weights}, plain_features(Encoder((model,)), split))
-    return np.asarray(logits)
+def outcomes(
+    embed: Embed, split: Split, protocol: Protocol, *, centre: bool = False
+) -> Iterator[Outcome]:
+    """Solves the episodes. They are the same for every `embed` and classifier."""
+    tasks = sample_tasks(split, protocol)
+    predictions: dict[tuple[str, int, bool], list[np.ndarray]] = {
+        (name, shots, balanced): []
+        for name in protocol.classifiers
+        for shots, balanced in tasks
+        if balanced or name in protocol.transductive
+    }
+    for group in groups_that_fit(tasks[0, True]) if protocol.uneven else [slice(None)]:
+        part = {key: each.take(group) for key, each in tasks.items()}
+        features = episode_features(embed, split, list(part.values()), protocol)
+        if not protocol.uneven:  # Even episodes share their images, so send them only once.
+            support, query = jax.device_put((features.support, features.query))
+            features = features._replace(support=support, query=query)
+        for (name, shots, balanced), parts in predictions.items():
+            solver, some = Solver(name, centre), part[shots, balanced]
+            predict = functools.partial(_predict, solver, features, some, protocol.uneven)
+            parts.append(hosts.shared(predict, np.arange(len(some.query))))
+        del features, predict  # Free this group's features before the next are made.
+    for (name, shots, balanced), parts in predictions.items():
+        query, predicted = tasks[shots, balanced].query, np.concatenate(parts)
+        accuracies = 100 * (predicted == classes_of(split, query)).mean(axis=1, where=query >= 0)
+        yield Outcome(name, shots, balanced, query, predicted, accuracies)
+
+
+def _predict(
+    solver: Solver, features: Features, tasks: Tasks, uneven: bool, numbers: np.ndarray
+) -> np.ndarray:
+    """The class that is predicted for each query of the tasks with these numbers."""
+    tasks = tasks.take(numbers)
+    predicted = np.full_like(tasks.query, -1)
+    for mask, sized in by_size(tasks) if uneven else [(slice(None), tasks)]:
+        solved = solver.solve(features, sized, fixed_batch=uneven)
+        ways = np.stack([logits.argmax(axis=1) for logits in solved])
+        predicted[mask, : ways.shape[1]] = np.take_along_axis(sized.classes, ways, axis=1)
+    return predicted
 
 
 def mean_and_interval(values: np.ndarray) -> tuple[float, float | None]:
@@ -109,35 +157,3 @@ def mean_and_interval(values: np.ndarray) -> tuple[float, float | None]:
     if count == 1:
         return mean, None
     return mean, float(stdtrit(count - 1, 0.975) * values.std(ddof=1) / math.sqrt(count))
-
-
-def predict_episodes(
-    solver: Solver, known: Array, asked: Array, support: np.ndarray, query: np.ndarray
-) -> np.ndarray:
-    """The way predicted for each query, [episodes, queries].
-
-    Args:
-        known: [S, copies, D] features, which `support` [episodes, ways, shots] indexes.
-        asked: [Q, D] features, which `query` [episodes, queries] indexes.
-    """
-    # Equal batches compile once; the last is filled up with repeats.
-    values = support[0].size * known[0].size + query[0].size * asked.shape[1]
-    batches = -(-len(support) // max(batch_values() // values, 1))
-    order = np.resize(np.arange(len(support)), (batches, -(-len(support) // batches)))
-    if CLASSIFIERS[solver.name].on_host:
-        ways = np.stack([_predict(solver, known, asked, (support[o], query[o])) for o in order])
-    else:
-        ways = np.asarray(_predict_all(solver, known, asked, (support[order], query[order])))
-    return ways.reshape(-1, query.shape[1])[: len(query)]
-
-
-def _predict(solver: Solver, known: Array, asked: Array, batch: tuple[Any, Any]) -> Any:
-    (count, ways, shots), (_, copies, width) = batch[0].shape, known.shape
-    labels = np.tile(np.arange(ways).repeat(shots * copies), (count, 1))
-    support = known[batch[0]].reshape(count, -1, width)
-    return solver(support, labels, asked[batch[1]], ways=ways).argmax(axis=-1)
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _predict_all(solver: Solver, known: Array, asked: Array, batches: tuple[Any, Any]) -> Array:
-    return jax.lax.map(functools.partial(_predict, solver, known, asked), batches)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Iterator
 from typing import Any
 
 import flax.errors
@@ -15,12 +14,11 @@ from PIL import Image
 
 from fsl_jax import devices
 from fsl_jax.data.images import centre_crop, squash
-from fsl_jax.data.split import LazyImages
+from fsl_jax.data.split import Images, LazyImages
 from fsl_jax.errors import InputError, brief
+from fsl_jax.models.batching import CPU_BATCH, embed_in_batches
 from fsl_jax.models.network import Network, Variables
 from fsl_jax.models.origin import Origin
-
-_PIECE = 64  # Images that a CPU embeds at once.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +37,7 @@ class Preprocessing:
     interpolation: str = "lanczos"
 
     def __post_init__(self) -> None:
-        for name in ("mean", "std"):  # JSON gives lists; jit hashes them.
+        for name in ("mean", "std"):  # JSON gives lists, which jit cannot hash.
             object.__setattr__(self, name, tuple(getattr(self, name)))
 
     def fit(self, photo: Image.Image) -> np.ndarray:
@@ -48,7 +46,7 @@ class Preprocessing:
         return centre_crop(photo, self.image_size, self.shorter_side, self.interpolation)
 
     def normalise(self, pixels: Array) -> Array:
-        """[..., H, W, 3] pixels from 0 to 255, as the network takes them, whatever their side."""
+        """Resizes and standardises [..., H, W, 3] pixels from 0 to 255 for the network."""
         if pixels.shape[-2] != self.image_size:
             shape = *pixels.shape[:-3], self.image_size, self.image_size, 3
             pixels = jax.image.resize(pixels, shape, "cubic").clip(0, 255)
@@ -57,13 +55,13 @@ class Preprocessing:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Model:
-    """All that inference needs.
+    """A network with its weights, and all else that inference needs.
 
     Attributes:
         classes: the base classes, in the order of the classifier's outputs.
         origin: how it was trained, as docs/formats.md describes.
         base_mean: the mean feature of the base classes, if known.
-        margin: how far its one-shot answers can be trusted, if known (evaluation/calibration.py).
+        margin: the gap between logits that calibrates its one-shot probabilities, if known.
         image_hashes: `Split.hashes` of images that it has learnt from, if they are known.
     """
 
@@ -87,7 +85,7 @@ class Model:
         return outputs["features"].shape[-1]
 
     def embed(self, images: ArrayLike | LazyImages) -> np.ndarray:
-        """[N, size, size, 3] uint8 images to [N, D] pooled features, not normalised."""
+        """Takes [N, size, size, 3] uint8 images to [N, D] pooled features, not normalised."""
         images = images if isinstance(images, LazyImages) else np.asarray(images)
         size = self.preprocessing.image_size
         if images.dtype != np.uint8 or images.shape[1:] != (size, size, 3) or not len(images):
@@ -95,31 +93,17 @@ class Model:
                 f"the model takes uint8 images shaped [N, {size}, {size}, 3], "
                 f"not {images.dtype} {list(images.shape)}."
             )
-        batches = (images[rows] for rows in batch_rows(np.arange(len(images)), size))
-        return self.embed_batches(batches)[: len(images)]
+        return self.features(images)
 
-    def embed_batches(self, batches: Iterable[ArrayLike]) -> np.ndarray:
-        """The features of batches cut by `batch_rows`, joined. Pixels may be floats, 0 to 255."""
+    def features(self, images: Images) -> np.ndarray:
+        """Like `embed`, but images of any size are resized, and pixels may be floats up to 255."""
         variables = jax.device_put(self.variables, devices.replicated(local=True))
-        features: list[Array] = []
-        for batch in batches:
+
+        def embed(batch: ArrayLike) -> Array:
             pixels = jax.device_put(batch, devices.batch_sharding(local=True)).astype(jnp.float32)
-            features.append(_features(self.network, self.preprocessing, variables, pixels))
-            # Stay one batch ahead of the device; more would only pile up images in its memory.
-            jax.block_until_ready(features[-2:-1])
-        return np.concatenate(features)
+            return _features(self.network, self.preprocessing, variables, pixels)
 
-
-def batch_rows(rows: np.ndarray, side: int) -> Iterator[np.ndarray]:
-    """Cuts `rows` into equal batches, so that one compilation serves all; the last is padded.
-
-    Of images `side` px wide, a device gets about a million pixels, unless there are only a few.
-    """
-    size = _PIECE * jax.local_device_count()
-    if len(rows) > size:
-        size *= min(max(2**20 // (_PIECE * side**2), 1), 16)
-    for start in range(0, len(rows), size):
-        yield np.resize(rows[start : start + size], size)
+        return embed_in_batches(embed, images, self.preprocessing.image_size)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
@@ -135,12 +119,11 @@ def _features(
 
     def embed_pieces(pixels: Array) -> Array:
         # Pieces reuse each other's memory, which stays in the cache.
-        pieces = pixels.reshape(-1, _PIECE, *pixels.shape[1:])
+        pieces = pixels.reshape(-1, CPU_BATCH, *pixels.shape[1:])
         return jax.lax.map(embed, pieces).reshape(len(pixels), -1)
 
     if jax.default_backend() != "cpu":
         return embed(pixels)
-    split = devices.batch_sharding(local=True)
-    return jax.shard_map(embed_pieces, mesh=split.mesh, in_specs=split.spec, out_specs=split.spec)(
-        pixels
-    )
+    sharding = devices.batch_sharding(local=True)
+    mesh, spec = sharding.mesh, sharding.spec
+    return jax.shard_map(embed_pieces, mesh=mesh, in_specs=spec, out_specs=spec)(pixels)

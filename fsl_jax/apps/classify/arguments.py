@@ -1,4 +1,4 @@
-"""The estimator's images and labels, as lists, NumPy arrays or pandas' columns."""
+"""Checks the estimator's images and labels, which may be lists, arrays or pandas' columns."""
 
 import os
 from collections.abc import Iterable
@@ -19,13 +19,15 @@ def as_images(images: Iterable[Any]) -> list[Any]:
 
 
 def as_labels(labels: Iterable[Any]) -> np.ndarray:
-    """[N] labels, of which none is missing."""
+    """Returns the [N] labels, and refuses any that is missing."""
     if isinstance(labels, str) or not isinstance(labels, Iterable):
         raise InputError("give a list of labels, one for each image.")
-    given = [plain(label) for label in _column(labels, "labels")]
+    given = [python_value(label) for label in _column(labels, "labels")]
     # NumPy and pandas write a missing value as text when they turn a column into strings.
-    spelt = "nan" if hasattr(labels, "shape") else None
-    if missing := [n for n, label in enumerate(given) if _is_missing(label) or label == spelt]:
+    missing_text = "nan" if hasattr(labels, "shape") else None
+    if missing := [
+        n for n, label in enumerate(given) if _is_missing(label) or label == missing_text
+    ]:
         raise InputError(
             f"labels are missing at these places: {some(map(str, missing))}. "
             "Label those images, or leave them out."
@@ -34,7 +36,7 @@ def as_labels(labels: Iterable[Any]) -> np.ndarray:
     return np.asarray(given)
 
 
-def plain(value: Any) -> Any:
+def python_value(value: Any) -> Any:
     """Python's own value for a NumPy scalar."""
     return value.item() if isinstance(value, np.generic) else value
 

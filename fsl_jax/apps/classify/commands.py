@@ -1,8 +1,8 @@
-"""`classify` and `embed`: from files to a file, in memory that the images' pixels do not grow."""
+"""`classify` and `embed`. Both read image files a chunk at a time, so their memory is bounded."""
 
 import collections
-import contextlib
 import csv
+import itertools
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -25,7 +25,7 @@ from fsl_jax.errors import InputError
 from fsl_jax.evaluation.encoder import Encoder, Models, load_models
 from fsl_jax.models.model import Model
 
-_RANKS = 3  # The label and its runners-up.
+_RANKS = 3  # A row names the likeliest class and two runners-up.
 
 
 class Summary(NamedTuple):
@@ -61,8 +61,8 @@ def classify(
     classifier.fit(pictures, labels := [each.label for each in pictures])
     say([describe_classes(collections.Counter(labels), str(support))])
     names = classifier.classes_.tolist()
-    ranks, contacts, unreadable = min(_RANKS, len(names)), Sheet(pictures), 0
-    # Excel takes a file for UTF-8 only after a mark, which other readers may not expect.
+    ranks, thumbnails, unreadable = min(_RANKS, len(names)), Sheet(pictures), 0
+    # Excel takes a file for UTF-8 only with a byte-order mark, which can upset other readers.
     encoding = "utf-8" if all(map(str.isascii, [*names, *paths])) else "utf-8-sig"
     with (
         outputs.replacing(table) as temporary,
@@ -71,21 +71,21 @@ def classify(
         rows = csv.writer(file)
         runners_up = (f"{key}_{n + 1}" for n in range(1, ranks) for key in ("label", "probability"))
         rows.writerow(["image", "label", "probability", *runners_up, "error"])
-        for own, (features, errors) in _chunks(classifier.encoder_, paths):
+        for chunk_paths, (features, errors) in _chunks(classifier.encoder_, paths):
             answers = iter(classifier.probabilities_of(features))
-            for path, error in zip(own, errors, strict=True):
+            for path, error in zip(chunk_paths, errors, strict=True):
                 if error:
                     unreadable += 1
                     rows.writerow([as_text(path), *[""] * 2 * ranks, as_text(error)])
-                    contacts.add_unreadable(path)
+                    thumbnails.add_unreadable(path)
                     continue
-                chances = next(answers)
-                best = np.argsort(-chances, kind="stable")[:ranks]
-                cells = (cell for n in best for cell in (as_text(names[n]), f"{chances[n]:.4f}"))
-                rows.writerow([as_text(path), *cells, ""])
-                contacts.add(path, names[best[0]], chances[best[0]])
+                probabilities = next(answers)
+                best = np.argsort(-probabilities, kind="stable")[:ranks]
+                ranked = ((as_text(names[n]), f"{probabilities[n]:.4f}") for n in best)
+                rows.writerow([as_text(path), *itertools.chain(*ranked), ""])
+                thumbnails.add(path, names[best[0]], probabilities[best[0]])
     if page:
-        outputs.write(page, contacts.html())
+        outputs.write(page, thumbnails.html())
     return Summary(len(paths), unreadable, classifier)
 
 
@@ -94,24 +94,21 @@ def embed(model: Model | files.PathLike, images: files.PathLike, output: files.P
     paths, target = list_images(images), _output(output, ".npz")
     devices.keep_compiled()
     encoder, read, unreadable = Encoder(load_models(model)), list[str](), list[str]()
-    with contextlib.ExitStack() as stack:
-        scratch: Any = stack.enter_context(tempfile.TemporaryFile(dir=target.parent))
-        for own, (features, errors) in _chunks(encoder, paths):
+    # The features go through a scratch file, so that they need not fit in memory.
+    with tempfile.TemporaryFile(dir=target.parent) as scratch:
+        for chunk_paths, (features, errors) in _chunks(encoder, paths):
             scratch.write(features.tobytes())
-            for path, error in zip(own, errors, strict=True):
+            for path, error in zip(chunk_paths, errors, strict=True):
                 (unreadable if error else read).append(path)
         scratch.flush()
-        np.savez(
-            stack.enter_context(stack.enter_context(outputs.replacing(target)).open("wb")),
-            paths=np.array(read),
-            features=np.memmap(scratch, np.float32, "r", shape=(len(read), encoder.width)),
-            unreadable=np.array(unreadable, str),
-        )
+        features = np.memmap(scratch, np.float32, "r", shape=(len(read), encoder.width))
+        with outputs.replacing(target) as temporary, temporary.open("wb") as file:
+            np.savez(file, paths=read, features=features, unreadable=np.array(unreadable, str))
     return Summary(len(paths), len(unreadable))
 
 
 def _list_support(support: Path, images: Path, class_depth: int | None) -> list[LabelledImage]:
-    """The folder of images to classify is no class, although it may lie among them."""
+    """Lists the labelled images. The folder to classify is left out if it lies among them."""
     tree = walk(support, images) if support.is_dir() else None
     pictures = list_labelled(support, class_depth=class_depth, tree=tree)
     if any(picture.split for picture in pictures):
@@ -122,7 +119,7 @@ def _list_support(support: Path, images: Path, class_depth: int | None) -> list[
 
 
 def _chunks(encoder: Encoder, paths: Sequence[str]) -> Iterator[tuple[Sequence[str], Chunk]]:
-    """Says which images cannot be read. If that is all of them, it is an error."""
+    """Embeds the paths in chunks, and reports unreadable ones. It fails if none can be read."""
     done, reader = 0, reader_for(encoder)
     with tqdm(total=len(paths), unit="image", leave=False, delay=2, disable=None) as bar:
         for chunk in embed_chunks(encoder, reader.read(paths)):
@@ -136,7 +133,7 @@ def _chunks(encoder: Encoder, paths: Sequence[str]) -> Iterator[tuple[Sequence[s
 
 
 def _output(path: files.PathLike, suffix: str, *inputs: Path) -> Path:
-    """By its suffix, it cannot be an image, a model's file or another output."""
+    """Checks an output's path. The suffix keeps it from replacing an image or a model's file."""
     if (place := files.local_path(path)).is_dir() or place.suffix.lower() != suffix:
         raise InputError(f"the output {place} must end in {suffix}, and be no folder.")
     outputs.check(place, inputs)

@@ -10,14 +10,15 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fsl_jax import devices, files
-from fsl_jax.apps.classify.arguments import as_images, as_labels, plain
+from fsl_jax.apps.classify.arguments import as_images, as_labels, python_value
 from fsl_jax.apps.classify.reading import embed_all, reader_for
 from fsl_jax.data.reading import say
 from fsl_jax.data.split import find_duplicates
-from fsl_jax.errors import InputError, choose
-from fsl_jax.evaluation.calibration import calibrate, logits_of
-from fsl_jax.evaluation.classifiers import CLASSIFIERS, Solver
+from fsl_jax.errors import InputError
+from fsl_jax.evaluation.calibration import calibrate
+from fsl_jax.evaluation.classifiers import CLASSIFIERS
 from fsl_jax.evaluation.encoder import Encoder, Models, load_models
+from fsl_jax.evaluation.solver import Solver
 from fsl_jax.models.export import save_model
 
 FORMAT_VERSION = 1
@@ -34,8 +35,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
 
     Attributes:
         classes_: the labels, sorted, in the order of `predict_proba`'s columns.
-        cv_accuracy_: cross-validated on the `cv_images_` whose class has another, in percent;
-            each class counts the same, and the copies of an image count once.
+        cv_accuracy_: the cross-validated accuracy in percent, on the `cv_images_` images that are
+            not alone in their class. Each class counts the same, and duplicates count once.
     """
 
     def __init__(
@@ -55,15 +56,15 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
             raise InputError(f"there are {len(images)} images, and labels shaped {given.shape}.")
         if len(classes) < 2:
             raise InputError("it takes images of two classes or more to learn anything.")
-        choose("classifier", self.classifier, CLASSIFIERS)
+        CLASSIFIERS[self.classifier]  # The registry refuses an unknown name.
         devices.keep_compiled()
-        centre, views = bool(self.centre), plain(self.views)
+        centre, views = bool(self.centre), python_value(self.views)
         encoder = Encoder(load_models(self.model), centre, views, photos=True)
         features = embed_all(encoder, reader := reader_for(encoder), images)
         say(reader.check_labelled(given.tolist()))
         digests = np.frombuffer(b"".join(each.digest[:8] for each in reader.seen), "<u8")
         kept, shared = find_duplicates(digests, labels)
-        # So that the folds, and with them the probabilities, do not follow the files' names.
+        # Sort by features, so that the folds and the probabilities do not depend on file names.
         order = kept[np.lexsort((features[kept].sum(axis=1), labels[kept]))]
         self.encoder_, self.features_, self.labels_ = encoder, features[order], labels[order]
         self.classes_, self.solver_ = classes, Solver(self.classifier, encoder.needs_support_mean)
@@ -77,7 +78,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         return self.classes_[probabilities.argmax(axis=1)]
 
     def predict_proba(self, X: Iterable[Any]) -> np.ndarray:
-        """[N, classes], calibrated."""
+        """The calibrated probabilities, [N, classes]."""
         check_is_fitted(self)
         features = embed_all(self.encoder_, reader := reader_for(self.encoder_), as_images(X))
         say(reader.notes())
@@ -86,7 +87,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
     def probabilities_of(self, features: np.ndarray) -> np.ndarray:
         """`predict_proba`, for images that `encoder_` has embedded."""
         ways = len(self.classes_)
-        logits = logits_of(self.solver_, self.features_, self.labels_, features, ways=ways)
+        logits = self.solver_.logits(self.features_, self.labels_, features, ways=ways)
         return softmax(self.scale_ * logits, axis=1)
 
     def save(self, path: files.PathLike) -> None:
@@ -116,7 +117,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
 
     @classmethod
     def load(cls, path: files.PathLike) -> Self:
-        """What `save` wrote. It runs no code from the folder, and needs no network."""
+        """Reads what `save` wrote. It runs no code from the folder, and needs no network."""
         if not ((folder := files.any_path(path)) / "classifier.json").exists():
             raise InputError(f"{folder} holds no saved classifier.")
         description = files.read_versioned_json(folder / "classifier.json", FORMAT_VERSION)

@@ -12,14 +12,13 @@ from fsl_jax.data.formats.tree import find, walk
 from fsl_jax.data.reading import ImageReader, say
 from fsl_jax.errors import InputError, some
 from fsl_jax.evaluation.encoder import Encoder
-from fsl_jax.models.model import Model, batch_rows
 
 _CHUNK = 512
 
 
 class Chunk(NamedTuple):
-    features: np.ndarray  # Of those of its images that could be read.
-    errors: list[str | None]  # For each image, why it could not.
+    features: np.ndarray  # There is a row for each image that could be read.
+    errors: list[str | None]  # For each image, None or the reason why it could not be read.
 
 
 def list_images(path: files.PathLike) -> list[str]:
@@ -41,21 +40,16 @@ def reader_for(encoder: Encoder) -> ImageReader:
 
 
 def embed_chunks(encoder: Encoder, decoded: Iterator[list[np.ndarray] | str]) -> Iterator[Chunk]:
-    """Embeds what the encoder's reader gives."""
+    """Embeds what an `ImageReader` yields: for each image, each model's pixels or an error."""
     while chunk := list(itertools.islice(decoded, _CHUNK)):
-        good = [each for each in chunk if not isinstance(each, str)]
-
-        def batches(model: Model, good: list[Any] = good) -> Iterator[np.ndarray]:
-            place = encoder.models.index(model)
-            for rows in batch_rows(np.arange(len(good)), model.preprocessing.image_size):
-                yield np.stack([good[row][place] for row in rows])
-
-        features = encoder(batches)[: len(good)] if good else np.empty((0, encoder.width), "f")
+        readable = (each for each in chunk if not isinstance(each, str))
+        by_model = [np.stack(pixels) for pixels in zip(*readable, strict=True)]
+        features = encoder(*by_model) if by_model else np.empty((0, encoder.width), np.float32)
         yield Chunk(features, [each if isinstance(each, str) else None for each in chunk])
 
 
 def embed_all(encoder: Encoder, reader: ImageReader, images: Iterable[Any]) -> np.ndarray:
-    """[N, D]. After an image that cannot be read, the rest are only checked, and all are named."""
+    """The [N, D] features. After an unreadable image, the rest are only checked for the error."""
     decoded = (each for each in reader.read(images) if not reader.errors)
     parts = [chunk.features for chunk in embed_chunks(encoder, decoded)]
     reader.refuse_errors()

@@ -16,7 +16,7 @@ from fsl_jax.models.model import Model
 from fsl_jax.models.origin import Origin
 from fsl_jax.training.recipe import generation
 
-_IMAGES_PER_CLASS = 32  # So many are enough for the mean and the margin.
+_IMAGES_PER_CLASS = 32  # This many are enough for the mean and the margin.
 
 
 def origin_of(
@@ -27,6 +27,7 @@ def origin_of(
     start: Model | None,
     teacher: Model | None,
 ) -> Origin:
+    """How a model was trained, with the classes that it met through its start or its teacher."""
     protocol = episode_protocol(config)
     augment = dataclasses.asdict(protocol.support_augment)
     origin = Origin(

@@ -6,15 +6,15 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
-from fsl_jax import hosts
+from fsl_jax import hosts, migrations
 from fsl_jax.data.augment import Augment
 from fsl_jax.data.split import Split
 from fsl_jax.data.store import Store
 from fsl_jax.evaluation.encoder import Encoder
 from fsl_jax.evaluation.evaluate import measure, protocol_for
-from fsl_jax.evaluation.protocol import AnyProtocol, Protocol, UnevenProtocol, WholeSplit, episodic
+from fsl_jax.evaluation.protocol import AnyProtocol, Protocol, WholeSplit, episodic
 from fsl_jax.evaluation.results import Results, read_results, result_key, write_results
-from fsl_jax.evaluation.scoring import score
+from fsl_jax.evaluation.scoring import score_rows
 from fsl_jax.models.model import Model
 from fsl_jax.training.loop import Validation
 from fsl_jax.training.state import TrainState
@@ -27,7 +27,7 @@ class Scores:
     config: ConfigDict
     store: Store
     base: Split
-    path: Path  # The file of the test results.
+    path: Path  # The test results are stored in this file.
 
     @property
     def protocol(self) -> AnyProtocol:
@@ -47,12 +47,12 @@ class Scores:
         return self.store.for_episodes("val") if usable and "val" in self.store.splits else None
 
     def validation(self, model_of: Callable[[TrainState], Model]) -> Validation | None:
-        """Its scores are only logged. The last model is the one that is kept."""
+        """Scores the validation classes for the log. The last model is kept whatever they say."""
         if not (split := self._validation_images()):
             return None
 
         def validate(state: TrainState) -> dict[str, float]:
-            rows = score(Encoder((model_of(state),)), split, episode_protocol(self.config))
+            rows = score_rows(Encoder((model_of(state),)), split, episode_protocol(self.config))
             return {
                 f"val_{row['shots']}shot" if row["shots"] else "val_uneven": row["accuracy"]
                 for row in rows
@@ -65,8 +65,8 @@ class Scores:
         """The model's results on the test classes, if they are stored already."""
         key = result_key(Encoder((model,)), self.store.identity, "test", self.protocol)
         results = read_results(self.path, key)
-        if results and self.store.own and "overlap_known" not in results["data"]:
-            return None  # Version 0.2.0 scored the duplicates among a user's images too.
+        if results and self.store.own and migrations.scored_duplicates(results):
+            return None
         complete = results and ("untrained" in results) == self.config.eval.untrained
         return results if complete else None
 
@@ -91,12 +91,12 @@ def training_splits(config: ConfigDict) -> list[str]:
     return ["train", "val"] if config.data.train_on_val else ["train"]
 
 
-def episode_protocol(config: ConfigDict) -> Protocol | UnevenProtocol:
+def episode_protocol(config: ConfigDict) -> Protocol:
     """The episodes that `config.eval` describes."""
     jitter = config.augment.jitter if config.eval.support_jitter else 0.0
     return episodic(
         **{key: config.eval[key] for key in ("ways", "shots", "queries", "seed", "support_copies")},
         uneven=True,
-        episodes=config.eval.episodes or 1,  # With scoring off, the model still records the rest.
+        episodes=config.eval.episodes or 1,  # If it is 0, a model still records its support.
         support_augment=dataclasses.replace(Augment(**config.augment), jitter=jitter),
     )
