@@ -14,7 +14,7 @@ import safetensors.numpy
 from helpers import relative_error
 from oracle import inputs
 from PIL import Image
-from test_oracle import EXPECTED
+from test_oracle import EXPECTED, THEIR_OUTPUTS
 
 import fsl_jax
 from fsl_jax.apps.train.pretrained import in_class_order
@@ -199,7 +199,7 @@ def test_converted_weights_give_the_oracles_figures(prefix, zipped, size, state,
     model = fsl_jax.load_model(tmp_path / "model")
     assert (model.preprocessing.image_size, model.origin["views"]) == (size, "m16")
     outputs = jax.jit(model.network.apply)(model.variables, inputs.views(size)[:, 0])
-    ours = {name: value[0, :8] for name, value in outputs.items()}
+    ours = {THEIR_OUTPUTS.get(name, name): value[0, :8] for name, value in outputs.items()}
     ours["feature_norms"] = np.linalg.norm(outputs["features"], axis=-1)
     for name, theirs in EXPECTED[f"inference_{size}"].items():
         assert relative_error(ours[name], theirs) < 1e-4, name
