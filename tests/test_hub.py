@@ -11,20 +11,44 @@ from huggingface_hub import constants
 from fsl_jax import InputError
 from fsl_jax.models import hub
 
-FILES = {"model/model.json": b"{}", "model/weights.safetensors": b"weights"}
+COMMIT = "a" * 40
+TIMM = json.dumps({"architecture": "vit_tiny", "pretrained_cfg": {}}).encode()
+REPOSITORIES = {
+    "run": {
+        "config.json": b"{}",
+        "model/model.json": b'{"a": 1}',
+        "model/weights.safetensors": b"weights",
+        "model/code.py": b"code",
+        "pytorch_model.bin": b"pickle",
+    },
+    "vit": {"config.json": TIMM, "model.safetensors": b"weights"},
+    "no_weights": {"model.json": b"{}"},
+}
+
+
+def content_at(path):
+    for name, stored in REPOSITORIES.items():
+        if path.startswith(f"/api/models/mine/{name}/tree/"):
+            entries = [
+                {"type": "file", "path": file, "size": len(x), "oid": hashlib.sha1(x).hexdigest()}
+                for file, x in stored.items()
+            ]
+            return json.dumps(entries).encode()
+        if path.startswith(f"/api/models/mine/{name}"):
+            return json.dumps({"id": f"mine/{name}", "sha": COMMIT}).encode()
+        if path.startswith(folder := f"/mine/{name}/resolve/{COMMIT}/"):
+            return stored[path.removeprefix(folder)]
+    return None
 
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.asked.append(self.path)
-        content = FILES.get(self.path.removeprefix("/mine/run/resolve/main/"))
-        if self.path == "/api/models/mine/run":
-            content = json.dumps({"id": "mine/run"}).encode()
+        content = content_at(self.path)
         self.send_response(self.server.status or (200 if content else 404))
         if not content and not self.server.status:
-            missing = "Entry" if "mine/run" in self.path else "Repo"
-            self.send_header("X-Error-Code", f"{missing}NotFound")
-        self.send_header("X-Repo-Commit", "a" * 40)
+            self.send_header("X-Error-Code", "RepoNotFound")
+        self.send_header("X-Repo-Commit", COMMIT)
         self.send_header("ETag", hashlib.sha1(content or b"").hexdigest())
         self.send_header("Content-Length", str(len(content or b"")))
         self.end_headers()
@@ -62,6 +86,20 @@ def test_in_an_outage_one_request_decides_and_the_cache_serves(server):
     assert len(server.asked) == 2
 
 
-def test_a_wrong_name_is_bad_input(server):
-    with pytest.raises(InputError, match="Check the name"):
-        hub.download("hf:mine/other")
+def test_no_code_or_pickle_is_fetched_and_a_cached_model_loads_quietly(server, capsys):
+    folder = hub.download("hf:mine/run")
+    fetched = {path.name for path in folder.parent.rglob("*.*")}
+    assert fetched == {"config.json", "model.json", "weights.safetensors"}
+    capsys.readouterr()
+    assert hub.download("hf:mine/run") == folder
+    assert not capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("other", "Check the name"), ("no_weights", "Check the name"), ("vit", "is a vit_tiny")],
+)
+def test_a_wrong_name_is_bad_input_and_costs_no_weights(name, message, server):
+    with pytest.raises(InputError, match=message):
+        hub.download(f"hf:mine/{name}")
+    assert not [path for path in server.asked if "safetensors" in path]

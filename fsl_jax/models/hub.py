@@ -1,9 +1,11 @@
 """Models on the Hugging Face Hub: timm's ResNets, and those that this package exported."""
 
+import functools
 from pathlib import Path
 from typing import Any
 
 import safetensors.numpy
+from tqdm import tqdm
 
 from fsl_jax import devices, files
 from fsl_jax.data.augment import Augment
@@ -16,11 +18,17 @@ from fsl_jax.models.origin import default_origin
 from fsl_jax.models.pytorch_weights import translate
 
 PREFIX = "hf:"
-IMAGENET = "all of ImageNet"  # What timm's models were trained on.
+IMAGENET = "all of ImageNet"  # This stands for the data that timm's models were trained on.
 
-_MARGIN = 9.0  # Of ResNet-18, on the validation classes of CIFAR-FS.
-_ZOOM = 0.8  # The share of a photo that its mirrored views show; see benchmarks/framing.py.
+_MARGIN = 9.0  # It was measured with ResNet-18 on the validation classes of CIFAR-FS.
+_ZOOM = 0.8  # Mirrored views show this share of a photo; see benchmarks/framing.py.
 _TIMM = "resnet18", "resnet50"
+# Only these descriptions and their weights are ever fetched, so no code or pickle is.
+_WEIGHTS = {
+    "config.json": "model.safetensors",
+    "model.json": "weights.safetensors",
+    "model/model.json": "model/weights.safetensors",
+}
 _LAYERS = [
     (r"^(conv|bn)1$", r"backbone/\1_stem"),
     (r"^layer(\d)\.(\d+)\.", lambda m: f"backbone/block_{m[1]}_{int(m[2]) + 1}/"),
@@ -33,37 +41,31 @@ _LAYERS = [
 
 
 def download(name: str) -> Path:
-    """The folder, in the Hub's cache, of `hf:OWNER/NAME[@REVISION]`. It holds no code or pickle."""
-    import huggingface_hub  # Slow to import.
+    """Fetches `hf:OWNER/NAME[@REVISION]`, and returns its folder in the Hub's cache."""
+    from huggingface_hub import HfApi, snapshot_download  # The import is slow.
 
     repository, _, revision = name.removeprefix(PREFIX).partition("@")
-
-    # The client retries each file that it cannot reach for 23 s, so one request goes first.
+    options: dict[str, Any] = {"revision": revision or None}
     failure = None
+    try:  # `snapshot_download` asks this too, but would wait for the answer without a time limit.
+        HfApi().model_info(repository, timeout=10, **options)
+    except Exception as error:  # The errors of the client and of the network share no other base.
+        failure, options["local_files_only"] = error, True
+    fetch = functools.partial(snapshot_download, repository, **options)
     try:
-        huggingface_hub.HfApi().model_info(repository, revision=revision or None, timeout=10)
-    except Exception as error:  # The Hub's client has many, and so has the network's.
-        failure = error
-
-    def fetch(file: str) -> Path:
-        options: dict[str, Any] = {"revision": revision or None, "local_files_only": bool(failure)}
-        return Path(huggingface_hub.hf_hub_download(repository, file, **options))
-
-    for description, weights in (
-        ("config.json", "model.safetensors"),
-        ("model.json", "weights.safetensors"),
-        ("model/model.json", "model/weights.safetensors"),  # A whole workdir.
-    ):
-        try:
-            path = fetch(description)
-            if description != "config.json" or _is_timm(name, path):
-                return fetch(weights).parent
-        except InputError:
-            raise
-        except Exception as error:
-            if not failure and _is_passing(error):
-                failure = error  # From here on, only the cache is read.
-    if failure and _is_passing(failure):
+        # The descriptions come first, so that no weights are fetched for a model that we refuse.
+        root = Path(fetch(allow_patterns=list(_WEIGHTS), tqdm_class=_NoProgressBar))
+        for description, weights in _WEIGHTS.items():
+            if _describes_our_model(name, root / description):
+                if not (root / weights).is_file():
+                    fetch(allow_patterns=weights)
+                if (root / weights).is_file():
+                    return (root / weights).parent
+    except InputError:
+        raise
+    except Exception as error:
+        failure = failure or error
+    if failure and _is_outage(failure):
         raise ConnectionError(f"cannot fetch {name} ({brief(failure)}). Check the connection.")
     raise InputError(
         f"cannot fetch {name}. Check the name, and that you may read it. It must be "
@@ -91,8 +93,8 @@ def read_timm(name: str, folder: Path, dtype: str | None) -> Model:
     )
 
 
-def _is_passing(error: Exception) -> bool:
-    """Whether the network or the Hub failed, and not the name that was asked for."""
+def _is_outage(error: Exception) -> bool:
+    """Whether the network or the Hub is at fault, and not the name that the user gave."""
     from huggingface_hub.errors import OfflineModeIsEnabled
 
     if (response := getattr(error, "response", None)) is not None:
@@ -100,8 +102,14 @@ def _is_passing(error: Exception) -> bool:
     return not isinstance(error, ValueError | LookupError | OfflineModeIsEnabled)
 
 
-def _is_timm(name: str, path: Path) -> bool:
-    config: dict[str, Any] = files.read_json(path)
+def _describes_our_model(name: str, path: Path) -> bool:
+    if path.name == "model.json" or not path.is_file():
+        return path.is_file()
+    config = files.read_json(path)
     if "pretrained_cfg" in config and config["architecture"] not in _TIMM:
         raise InputError(f"{name} is a {config['architecture']}. Choose a {' or '.join(_TIMM)}.")
     return "pretrained_cfg" in config
+
+
+class _NoProgressBar(tqdm):
+    __init__ = functools.partialmethod(tqdm.__init__, disable=True)
