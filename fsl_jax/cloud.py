@@ -71,7 +71,7 @@ class CloudPath(PurePosixPath):
         target.write_bytes(self.read_bytes())
         self.unlink()
 
-    def unlink(self, missing_ok: bool = False) -> None:
+    def unlink(self) -> None:
         """A missing file is never an error, because a request is resent if its answer is lost."""
         self._delete(self._key)
 
@@ -107,14 +107,14 @@ class CloudPath(PurePosixPath):
 
     @contextlib.contextmanager
     def _request(self) -> Iterator[Any]:
-        from gcsfs.core import GCSFileSystem  # Slow to import.
+        from gcsfs.core import GCSFileSystem  # The import is slow.
 
-        # It logs a traceback for each error that it also raises.
+        # gcsfs logs a traceback for each error that it also raises.
         logging.getLogger("gcsfs").setLevel(logging.CRITICAL)
         try:
             # Other hosts and runs write there too, so a listing must not be remembered.
             yield GCSFileSystem(use_listings_cache=False)
         except FileNotFoundError as error:
             raise FileNotFoundError(errno.ENOENT, "No such object", str(self)) from error
-        except Exception as error:  # Those of gcsfs, aiohttp and google-auth share no other base.
+        except Exception as error:  # The errors of gcsfs and its libraries share no other base.
             raise StorageError(f"cannot reach {self} ({brief(error)}).") from error

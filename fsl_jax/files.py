@@ -29,7 +29,7 @@ def local_path(path: PathLike) -> Path:
 
 
 def any_path(path: PathLike) -> Path:
-    """A local path, or one in Cloud Storage."""
+    """The path that the user gave, which may be local or in Cloud Storage."""
     if not is_remote(path):
         return local_path(path)
     remote = CloudPath(path)
@@ -105,7 +105,7 @@ def copy_folder(source: Path, target: Path) -> None:
 
 
 def move(source: Path, target: Path) -> None:
-    """Moves a folder. Its files are flushed first, so that they survive a power cut."""
+    """Moves a folder. Local files are flushed first, so that they survive a power cut."""
     if is_remote(source) or is_remote(target):
         copy_folder(source, target)
         remove(source)

@@ -16,8 +16,8 @@ from fabricate import save
 from helpers import latest, read_metrics, snapshot
 
 import fsl_jax
-from fsl_jax.models.export import saved_steps
 from fsl_jax.training.locks import locked
+from fsl_jax.training.saved import saved_steps
 
 # 16 steps an epoch, in calls of up to 4, with dropout, a rising DropBlock rate and a falling rate.
 TINY = (

@@ -1,16 +1,17 @@
-"""Orbax checkpoints of the whole train state, of which the newest two are kept.
+"""Saves the whole train state with Orbax, keeps the newest two checkpoints, and restores one.
 
-Every host has all of the state, so the lead alone saves it, and Orbax sees only its local disk.
+Orbax's `CheckpointManager` writes in the background, but only into a local scratch folder. In
+Cloud Storage it would bypass `CloudPath`, and take a failed request for a missing checkpoint. So
+moving a checkpoint into the workdir, marking it as unfinished meanwhile, and removing older ones
+are done here, in the same way for local and remote workdirs.
 """
 
 import contextlib
 import functools
 import hashlib
 import logging
-import shutil
 import sys
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -27,16 +28,15 @@ from fsl_jax.training.saved import UNFINISHED, saved_steps
 from fsl_jax.training.state import TrainState, abstract_state, initial_state
 
 FORMAT_VERSION = 2
-_MANIFEST = "manifest.json"  # The format, and each file's SHA-256. The earliest have none.
-_WRITING = ".writing"  # In a local workdir, Orbax writes in this folder beside the checkpoints.
+_MANIFEST = "manifest.json"  # It holds the format's version and each file's SHA-256.
 
 
 class _Damaged(Exception):
-    """A checkpoint's files are not those that were saved. Failing to read them is not that."""
+    """A checkpoint's files are not those that were saved. A read error is not damage."""
 
 
 def restore_or_start(workdir: Path, recipe: Recipe) -> TrainState:
-    """The newest checkpoint that is whole. Newer ones are moved to `damaged`."""
+    """Restores the newest checkpoint that is whole, and moves newer ones to `damaged/`."""
     folder, steps, damaged = workdir / "checkpoints", saved_steps(workdir), {}
     state = None
     with hosts.sync_errors():
@@ -55,46 +55,39 @@ def restore_or_start(workdir: Path, recipe: Recipe) -> TrainState:
         raise InputError(f"the hosts find different checkpoints in {folder}. They must share it.")
 
     def tidy() -> None:
-        for step, what in damaged.items():
+        for step, problem in damaged.items():
             aside = workdir / "damaged" / str(step)
             files.remove(aside)
             files.move(folder / str(step), aside)
-            log.info(f"The checkpoint {what}. Going on from the one before.")
+            log.info(f"The checkpoint {problem}. Going on from the one before.")
         files.make_folder(folder)
-        files.remove(folder / _WRITING)  # Left behind by a run that was killed while saving.
-        for marker in list(folder.glob(f"*{UNFINISHED}")):
-            _remove(folder, int(marker.stem))
+        files.remove(folder / ".writing")  # Version 0.2.0 left this behind if it was killed.
+        for marker in list(folder.glob(f"*{UNFINISHED}")):  # A killed run left these behind.
+            _remove(folder / marker.stem)
 
     hosts.on_lead(tidy)
     return initial_state(recipe) if state is None else devices.put(state, devices.replicated())
 
 
 class Saver:
-    """Writes in the background. Every host calls it, and closing it waits."""
+    """Every host calls it, but each has all of the state, so the lead alone writes."""
 
     def __init__(self, workdir: Path):
-        self._workdir, self._thread = workdir, ThreadPoolExecutor(1)
-        self._writing: Future[None] | None = None
+        self._workdir, self._pending = workdir, contextlib.ExitStack()
 
     def save(self, state: TrainState) -> None:
-        """Saves, unless that would push out good state for one that has diverged."""
+        """Starts a save. A state that has diverged is refused, as it would push out a good one."""
         if not _is_finite(state):
             raise FloatingPointError(f"the weights are not finite after step {state.step}.")
         with hosts.sync_errors():
             self.wait()
-        if hosts.is_lead():
-            copy = jax.tree.map(np.array, jax.device_get(state))  # The next call consumes it.
-            self._writing = self._thread.submit(_write, self._workdir, copy)
+            if hosts.is_lead():
+                copy = jax.tree.map(np.array, jax.device_get(state))  # The next step consumes it.
+                self._pending.enter_context(_saving(self._workdir, copy))
 
     def wait(self) -> None:
-        """Raises whatever the last save ran into."""
-        writing, self._writing = self._writing, None
-        if writing:
-            writing.result()
-
-    def close(self) -> None:
-        with self._thread:
-            self.wait()
+        """Waits for the last save, and raises any error that it ran into."""
+        self._pending.close()
 
 
 @jax.jit
@@ -102,40 +95,63 @@ def _is_finite(state: TrainState) -> jax.Array:
     return jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(state)]).all()
 
 
-def _write(workdir: Path, state: TrainState) -> None:
+@contextlib.contextmanager
+def _saving(workdir: Path, state: TrainState) -> Iterator[None]:
+    """Starts to save in the background. The end of the block waits for that."""
     folder, step = workdir / "checkpoints", int(state.step)
     _silence_repeated_errors()
     try:
-        (marker := folder / f"{step}{UNFINISHED}").write_bytes(b"")
-        with _on_disk(folder) as local:
-            with _orbax(local) as manager:
+        with scratch_folder(None if files.is_remote(folder) else folder) as scratch:
+            background = ocp.AsyncOptions(
+                timeout_secs=24 * 3600,  # A slow upload must not count as a failure.
+                post_finalization_callback=lambda: _publish(scratch, workdir, step),
+            )
+            options = ocp.CheckpointManagerOptions(
+                create=False, async_options=background, multiprocessing_options=_this_host_only()
+            )
+            with ocp.CheckpointManager(scratch.resolve(), options=options) as manager:
                 manager.save(step, args=ocp.args.StandardSave(state))
-            written = local / str(step)
-            paths = filter(Path.is_file, sorted(written.rglob("*")))
-            hashes = {path.relative_to(written).as_posix(): _sha256(path) for path in paths}
-            manifest = {"format_version": FORMAT_VERSION, "sha256": hashes}
-            files.write_json(written / _MANIFEST, manifest)
-            files.move(written, folder / str(step))
-        marker.unlink()
-    except (OSError, ValueError) as error:  # TensorStore's are ValueErrors.
-        with contextlib.suppress(OSError):
-            _remove(folder, step)
+                yield
+    except (OSError, ValueError) as error:  # TensorStore raises ValueError when it cannot write.
         kept = saved_steps(workdir)
         raise OSError(
             f"cannot save step {step} in {folder}. Is the disk full? "
             + (f"Step {kept[-1]} is kept, and the same command goes on from it. " if kept else "")
             + f"({brief(error)})"
         ) from error
+
+
+def _publish(scratch: Path, workdir: Path, step: int) -> None:
+    """Moves what Orbax has written into the workdir, with a manifest, and removes older steps."""
+    (written,) = scratch.glob("*/default")
+    files.move(written, (checkpoint := scratch / "checkpoint") / "default")
+    paths = filter(Path.is_file, sorted(checkpoint.rglob("*")))
+    hashes = {path.relative_to(checkpoint).as_posix(): _sha256(path) for path in paths}
+    files.write_json(checkpoint / _MANIFEST, {"format_version": FORMAT_VERSION, "sha256": hashes})
+    with _marked_unfinished(target := workdir / "checkpoints" / str(step)):
+        files.move(checkpoint, target)
     for old in saved_steps(workdir)[:-2]:
-        _remove(folder, old)
+        _remove(target.with_name(str(old)))
+
+
+def _remove(checkpoint: Path) -> None:
+    with _marked_unfinished(checkpoint):
+        files.remove(checkpoint)
+
+
+@contextlib.contextmanager
+def _marked_unfinished(checkpoint: Path) -> Iterator[None]:
+    """If the block is cut short, the marker stays, so half a checkpoint never passes for one."""
+    (marker := checkpoint.with_suffix(UNFINISHED)).write_bytes(b"")
+    yield
+    marker.unlink()
 
 
 @functools.cache
 def _silence_repeated_errors() -> None:
-    """When a save fails, Orbax raises the error, but its threads also print tracebacks.
+    """Hides the tracebacks that Orbax and TensorStore print besides raising a failed save's error.
 
-    So does TensorStore, for each array that it was still writing. Those may come at any time
-    afterwards, so this is never undone.
+    TensorStore's may come at any time afterwards, so this is never undone.
     """
     logging.getLogger("absl").addFilter(
         lambda line: not (line.exc_info and "orbax" in line.pathname)
@@ -151,11 +167,13 @@ def _silence_repeated_errors() -> None:
 
 def _read(path: Path, recipe: Recipe) -> TrainState:
     like = jax.tree.map(lambda x: np.empty(x.shape, x.dtype), abstract_state(recipe))
-    with _downloaded(path) as local:
-        verified = _MANIFEST in files.names_in(local)
+    with scratch_folder() if files.is_remote(path) else contextlib.nullcontext(path) as local:
+        if files.is_remote(path):
+            files.copy_folder(path, local)
+        verified = _MANIFEST in files.names_in(local)  # Version 0.1 wrote no manifest.
         version = _verify(local, path) if verified else 1
         try:
-            with ocp.StandardCheckpointer(multiprocessing_options=_alone()) as reader:
+            with ocp.StandardCheckpointer(multiprocessing_options=_this_host_only()) as reader:
                 read = functools.partial(reader.restore, local.resolve() / "default")
                 return migrations.restore_state(read, like, version)
         except (FileNotFoundError, ValueError, LookupError, TypeError) as error:
@@ -167,7 +185,7 @@ def _read(path: Path, recipe: Recipe) -> TrainState:
 
 
 def _verify(local: Path, path: Path) -> int:
-    """Compares the checkpoint `path`, or its copy `local`, with its manifest; gives its format."""
+    """Checks `local`, the files of checkpoint `path`, and returns the version of their format."""
     try:
         manifest = files.read_json(local / _MANIFEST)
         files.refuse_newer(path, manifest["format_version"], FORMAT_VERSION)
@@ -184,47 +202,7 @@ def _verify(local: Path, path: Path) -> int:
     return manifest["format_version"]
 
 
-@contextlib.contextmanager
-def _downloaded(path: Path) -> Iterator[Path]:
-    if not files.is_remote(path):
-        yield path
-        return
-    with scratch_folder() as local:
-        files.copy_folder(path, local)
-        yield local
-
-
-def _remove(folder: Path, step: int) -> None:
-    """Marked first, so that half a checkpoint never passes for one."""
-    marker = folder / f"{step}{UNFINISHED}"
-    if not marker.exists():
-        marker.write_bytes(b"")
-    files.remove(folder / str(step))
-    marker.unlink()
-
-
-@contextlib.contextmanager
-def _on_disk(folder: Path) -> Iterator[Path]:
-    """An empty local folder, from which a move into `folder` costs least."""
-    if files.is_remote(folder):
-        with scratch_folder() as local:
-            yield local.resolve()
-        return
-    (local := folder / _WRITING).mkdir()
-    try:
-        yield local.resolve()
-    finally:
-        shutil.rmtree(local, ignore_errors=True)
-
-
-def _orbax(folder: Path) -> Any:
-    options = ocp.CheckpointManagerOptions(
-        create=False, enable_async_checkpointing=False, multiprocessing_options=_alone()
-    )
-    return ocp.CheckpointManager(folder, options=options)
-
-
-def _alone() -> Any:
+def _this_host_only() -> Any:
     host = jax.process_index()
     return ocp.options.MultiprocessingOptions(
         primary_host=host, active_processes={host}, barrier_sync_key_prefix=f"host{host}"

@@ -1,4 +1,4 @@
-"""Runs the step to the end, logging, validating and saving on the way."""
+"""The training loop, which also logs, validates and saves."""
 
 import contextlib
 import itertools
@@ -19,8 +19,10 @@ from fsl_jax.training.state import TrainState
 
 
 class Validation(NamedTuple):
-    every: int  # In steps.
-    score: Callable[[TrainState], dict[str, float]]  # Its figures are logged.
+    """The figures that `score` returns are logged every so many steps."""
+
+    every: int
+    score: Callable[[TrainState], dict[str, float]]
 
 
 def run_steps(
@@ -39,11 +41,11 @@ def run_steps(
         validate_every = validation.every if validation else last
         periods = recipe.log_every, recipe.checkpoint_every, validate_every
         loader = calls(recipe, first, periods)
-        opening = next(stack.enter_context(contextlib.closing(loader)))
+        first_call = next(stack.enter_context(contextlib.closing(loader)))
         # Compiling comes before the progress bar, so that no speed or time left includes it.
-        call = compile_call(recipe, state, opening[1])
+        call = compile_call(recipe, state, first_call[1])
         stop = stack.enter_context(interrupts.deferred())
-        saver = stack.enter_context(contextlib.closing(Saver(workdir)))
+        stack.callback((saver := Saver(workdir)).wait)
         progress = Progress(title, first, last, recipe.images_per_step)
         stack.enter_context(progress.bar)
 
@@ -53,7 +55,8 @@ def run_steps(
             metrics_log.flush()
             saver.save(state)
 
-        for step, inputs in _until(stop, progress.timed(itertools.chain([opening], loader))):
+        all_calls = progress.timed(itertools.chain([first_call], loader))
+        for step, inputs in _until_stopped(stop, all_calls):
             state, metrics = call(state, inputs)
             progress.add(step, metrics)
             validates = _is_due(step, validate_every, last)
@@ -66,8 +69,8 @@ def run_steps(
                 progress.restart()
             if _is_due(step, recipe.checkpoint_every, last):
                 save()
-        if step > first and not _is_due(step, recipe.checkpoint_every, last):  # It was stopped.
-            save()
+        if step > first and not _is_due(step, recipe.checkpoint_every, last):
+            save()  # A signal has stopped the run between two checkpoints.
         with hosts.sync_errors():
             saver.wait()
         if stop.agreed() and hosts.is_lead():
@@ -76,7 +79,7 @@ def run_steps(
     return state
 
 
-def _until(
+def _until_stopped(
     stop: interrupts.Interrupts, loader: Iterator[tuple[int, Call]]
 ) -> Iterator[tuple[int, Call]]:
     while True:

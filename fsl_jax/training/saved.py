@@ -10,7 +10,7 @@ from fsl_jax.models import hub
 from fsl_jax.models.export import DamagedModelError, read_description, read_model
 from fsl_jax.models.model import Model
 
-UNFINISHED = ".unfinished"  # A file STEP.unfinished stands beside a checkpoint that is not whole.
+UNFINISHED = ".unfinished"  # The file STEP.unfinished marks a checkpoint that is not whole.
 
 
 def load_model(path: files.PathLike, *, dtype: str | None = None) -> Model:
@@ -18,7 +18,7 @@ def load_model(path: files.PathLike, *, dtype: str | None = None) -> Model:
 
     Args:
         path: a workdir, an exported model folder, or `hf:OWNER/NAME` on the Hugging Face Hub.
-        dtype: of activations; by default as the config that trained it said.
+        dtype: the type of the activations. By default it is the one in the model's config.
     """
     if ((folder := _model_folder(path)) / "model.json").exists():
         return read_model(folder, dtype)
@@ -60,7 +60,7 @@ def _model_folder(name: files.PathLike) -> Path:
         return path
     if (path / "model" / "model.json").is_file():
         step = read_description(path / "model")["origin"]["step"]
-        # A run that was made longer still holds its earlier model, which is not the one meant.
+        # A run that is being made longer still holds the model of its earlier end.
         if step is not None and step >= max(saved_steps(path), default=0):
             return path / "model"
     if (path / "metrics.jsonl").is_file() or any(path.glob("stages/*/metrics.jsonl")):
