@@ -1,7 +1,5 @@
 """Each distinct kind of run in the papers' tables, each backbone and `ier_osd` train."""
 
-from pathlib import Path
-
 import jax
 import numpy as np
 import pytest
@@ -20,7 +18,7 @@ TINY = {"batch_size": 4, "model.widths": (2, 3, 4, 4), "optimizer.learning_rate"
 
 
 def config_of(run):
-    return Job(run, Path(), small=False, changes=TINY).config
+    return Job(run, changes=TINY).config
 
 
 def terms_of(run):
@@ -35,7 +33,7 @@ def kind(run):
 
 
 RUNS = dict.fromkeys(row.run for table in TABLES.values() for row in table.rows)
-OURS = [Run("ier_osd", "cifar_fs").but(f"mix{p}", {"cutmix.share": p}) for p in (0, 0.5)]
+OURS = [Run("ier_osd", "cifar_fs").with_overrides(f"mix{p}", {"cutmix.share": p}) for p in (0, 0.5)]
 KINDS = {kind(run): run for run in [*OURS, *reversed(RUNS)]}
 BACKBONES = {config_of(run).model.backbone: run for run in reversed(RUNS)}
 EXAMPLES = dict.fromkeys([*KINDS.values(), *BACKBONES.values()])

@@ -1,4 +1,5 @@
 import csv
+import html
 import json
 import re
 import shlex
@@ -13,6 +14,7 @@ from fsl_jax.apps.reproduce import reproduction, tables
 from fsl_jax.apps.reproduce.papers import TABLES
 from fsl_jax.cli.main import main
 from fsl_jax.cli.overrides import take_overrides
+from fsl_jax.methods.views.sets import VIEW_SETS
 
 pytestmark = pytest.mark.usefixtures("quick_compiler", "accelerator_conv")
 
@@ -160,6 +162,19 @@ def test_rows_run_on_fabricated_imagenet_copies(table, write, filled, tmp_path, 
     assert all("incomplete data" in line["note"] for line in lines)
 
 
+def test_a_report_names_a_view_set_whose_plugin_is_not_loaded(data_dir, tmp_path, monkeypatch):
+    overrides, _ = take_overrides([*TINY.split(), "--config.views=<mine>"])
+    with monkeypatch.context() as patch:
+        patch.setitem(VIEW_SETS, "<mine>", VIEW_SETS["standard"])
+        config = fsl_jax.load_config("rfs:glyphs", overrides)
+        fsl_jax.train(config, tmp_path / "run", data_dir=data_dir)
+    fsl_jax.report(tmp_path / "run", tmp_path / "report.html", episodes=3, data_dir=data_dir)
+    page = (tmp_path / "report.html").read_text()
+    assert "unknown view set '<mine>'" in html.unescape(page)
+    assert "<mine>" not in page
+    assert "The worst mistakes" in page
+
+
 def test_a_run_that_diverges_holds_up_only_its_students(data_dir, tmp_path, monkeypatch):
     tried = []
 
@@ -206,9 +221,11 @@ def test_a_row_on_validation_classes_is_scored_there(data_dir, tmp_path, monkeyp
 )
 def test_sources_their_mean_and_error_rates_find_their_rows(table, place, ours, difference):
     scores = [
-        {"source": source, "shots": None, "accuracy": value, "error": 100 - value, "ci95": 1}
+        {"source": source, "shots": None, "accuracy": value, "ci95": 1}
         for source, value in (("ilsvrc_2012", 70), ("omniglot", 50))
     ]
+    if table == "ier_table13":  # Only the one score of a whole split has an error rate.
+        scores = [scores[0] | {"error": 30}]
     results = {"scores": scores, "data": {"complete": True}}
     line = tables.compare(TABLES[table].rows[place], results, caveats=[])
     assert (line["ours"], line["difference"], line["note"]) == (ours, difference, None)

@@ -1,1 +1,1 @@
-"""`report`: one HTML page about some runs."""
+"""`report` writes one HTML page about some runs."""

@@ -1,1 +1,1 @@
-"""`reproduce`: the papers' tables, the runs behind them, and our figures beside theirs."""
+"""`reproduce` trains the runs behind the papers' tables, and sets our figures beside theirs."""

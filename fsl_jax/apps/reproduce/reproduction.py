@@ -1,13 +1,15 @@
-"""Plans the runs behind some of the papers' tables, trains those that are left, and tabulates."""
+"""Plans the runs behind the papers' tables, trains those that are left, and writes the tables."""
 
+import dataclasses
 import functools
 import shlex
 from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from fsl_jax import files, hosts
 from fsl_jax.apps.reproduce import tables
-from fsl_jax.apps.reproduce.papers import TABLES, Row
+from fsl_jax.apps.reproduce.papers import TABLES, Row, Table
 from fsl_jax.apps.reproduce.runs import Job, Run
 from fsl_jax.apps.train.run import Status, status, train
 from fsl_jax.apps.train.scores import episode_protocol
@@ -19,8 +21,6 @@ from fsl_jax.evaluation.results import Results, key_of, read_results
 from fsl_jax.keys import Trait, keys_with
 from fsl_jax.methods.checks import check_config
 from fsl_jax.training.saved import exported_step, reached_step
-
-HARMLESS, _FIXED = keys_with(Trait.COMPARABLE), keys_with(Trait.TABLE)
 
 
 def reproduce(
@@ -35,12 +35,12 @@ def reproduce(
 ) -> str:
     """Trains the tables' rows in `workdir/runs`, and writes each table as Markdown and CSV.
 
-    Tables share the runs in one workdir. Finished ones are skipped, and others resume. If a run
-    diverges, the others are done first, and then `FloatingPointError` is raised.
+    Tables in one workdir share their runs. Finished runs are skipped, and the others resume. If a
+    run diverges, the rest are trained first, and then `FloatingPointError` is raised.
 
     Args:
-        names: such as "ier_table6", or "all".
-        small: every run at the `small` scale, which is not comparable with the papers.
+        names: the tables, such as "ier_table6", or "all".
+        small: train every run at the `small` scale, which is not comparable with the papers.
         dry_run: only plan; nothing is written or fetched.
         data: train only the rows on these data sets.
         overrides: config values for every run, as for `load_config`.
@@ -49,46 +49,47 @@ def reproduce(
         The tables as Markdown or, for a dry run, the plan as a shell script.
     """
     names = [names] if isinstance(names, str) else names
-    known = {name: [name] for name in TABLES} | {"all": list(TABLES)}
-    names = list(dict.fromkeys(each for name in names for each in choose("table", name, known)))
-    wanted = [data] if isinstance(data, str) else data or SIZES
-    for name in wanted:
+    groups = {name: [name] for name in TABLES} | {"all": list(TABLES)}
+    chosen = {each: TABLES[each] for name in names for each in choose("table", name, groups)}
+    data_sets = [data] if isinstance(data, str) else data or SIZES
+    for name in data_sets:
         choose("data set", name, SIZES)
     with hosts.sync_errors():
-        fetched = () if dry_run else wanted
-        work = _Reproduction(names, workdir, small, overrides or {}, data_dir, fetched)
-    jobs = [job for run, job in work.jobs.items() if run.data in wanted]
+        plan = _Plan(chosen, files.any_path(workdir), small, overrides or {}, data_dir)
+        plan.check(may_fetch=() if dry_run else data_sets)
+    jobs = [job for run, job in plan.jobs.items() if run.data in data_sets]
     if not jobs:
-        raise InputError(f"no row of {' or '.join(names)} is on {' or '.join(wanted)}.")
-    return work.script(jobs) if dry_run else work.carry_out(jobs)
+        raise InputError(f"no row of {' or '.join(chosen)} is on {' or '.join(data_sets)}.")
+    return plan.script(jobs) if dry_run else plan.carry_out(jobs)
 
 
-class _Reproduction:
-    """Making one checks every run against its config and its folder, and writes nothing there."""
+@dataclasses.dataclass
+class _Plan:
+    """The jobs that some tables need, and how far each of them has come."""
 
-    def __init__(
-        self,
-        names: Sequence[str],
-        workdir: files.PathLike,
-        small: bool,
-        changes: Mapping[str, Any],
-        data_dir: files.PathLike | None,
-        fetched: Collection[str],
-    ):
-        self._names, self._root, self._data_dir = names, files.any_path(workdir), data_dir
-        self._small, self._changes = small, changes
-        rows = [row for name in names for row in TABLES[name].rows]
+    tables: Mapping[str, Table]
+    root: Path
+    small: bool
+    changes: Mapping[str, Any]
+    data_dir: files.PathLike | None
+
+    def __post_init__(self) -> None:
+        rows = [row for table in self.tables.values() for row in table.rows]
         runs = [run for row in rows for run in row.run.lineage()]  # Teachers come first.
-        if fixed := changes.keys() & (_FIXED | {key for run in runs for key, _ in run.settings}):
-            raise InputError(f"the tables decide config.{min(fixed)}, so it cannot be changed.")
-        self.jobs = {run: Job(run, self._root, small, changes) for run in runs}
-        self._on_val = {row.run for row in rows if row.split == "val"}
-        self._failures: dict[Run, str] = {}  # Why a run's rows stay empty.
+        self.jobs = {run: Job(run, self.root, self.small, self.changes) for run in runs}
+        self._scored_on_val = {row.run for row in rows if row.split == "val"}
+        self._failures: dict[Run, str] = {}  # These say why a run's rows stay empty.
         self._status: dict[Run, Status] = {}
-        for run, job in self.jobs.items():
-            self._status[run] = self._check(job, fetch=run.data in fetched)
 
-    def _check(self, job: Job, *, fetch: bool) -> Status:
+    def check(self, *, may_fetch: Collection[str]) -> None:
+        """Checks every job against its config and its folder, and writes nothing there."""
+        fixed = keys_with(Trait.TABLE) | {key for run in self.jobs for key, _ in run.settings}
+        if refused := self.changes.keys() & fixed:
+            raise InputError(f"the tables decide config.{min(refused)}, so it cannot be changed.")
+        for run, job in self.jobs.items():
+            self._status[run] = self._checked_status(job, fetch=run.data in may_fetch)
+
+    def _checked_status(self, job: Job, *, fetch: bool) -> Status:
         config, teacher = job.config, job.run.teacher
         check_config(config)
         episode_protocol(config)
@@ -96,76 +97,82 @@ class _Reproduction:
             raise InputError("the tables need scores, so config.eval.episodes cannot be 0.")
         if not reached_step(job.workdir):
             return Status(step=0, trained=False, results=None)
-        try:  # A new machine has the runs, but not yet their data.
-            open_data(job.run.data, self._data_dir, fetch=fetch)
+        try:  # A new machine may have the runs, but not yet their data.
+            open_data(job.run.data, self.data_dir, fetch=fetch)
         except InputError:
             trained = exported_step(job.workdir) == job.cost()[0]
             return Status(reached_step(job.workdir), trained, results=None)
         if teacher and not self._status[teacher].trained:
             raise InputError(
                 f"{job.workdir} has learnt from {self.jobs[teacher].workdir}, which is gone or "
-                "would now change. Move the first away, or choose another `workdir`."
+                "would now change. Move the student away, or choose another `workdir`."
             )
-        return status(config, job.workdir, data_dir=self._data_dir)
+        return status(config, job.workdir, data_dir=self.data_dir)
 
     def script(self, jobs: Sequence[Job]) -> str:
-        flags = [] if self._data_dir is None else [f"--data_dir={self._data_dir}"]
+        """A shell script that does the jobs, with the cost of each in a comment."""
         lines, total = [], 0
         for job in jobs:
             (steps, images), (done, trained, _) = job.cost(), self._status[job.run]
             total += 0 if trained else steps - done
             state = ", trained" if trained else f", {done:,} done" if done else ""
             lines.append(f"# {job.workdir.name}: {steps:,} steps of {images:,} images{state}")
-            lines.append(job.command(*flags))
-            if job.run in self._on_val:
-                options = [f"--{key}={value}" for key, value in _validation(job).items()]
-                shots = f"--shots={','.join(map(str, job.config.eval.shots))}"
-                lines.append(shlex.join(["fsl-jax", "evaluate", *options, shots, *flags]))
+            train_flags = {"config": job.config_name}
+            train_flags |= {f"config.{key}": value for key, value in job.overrides.items()}
+            lines.append(self._command("train", **train_flags, workdir=job.workdir))
+            if job.run in self._scored_on_val:
+                shots = ",".join(map(str, job.config.eval.shots))
+                lines.append(self._command("evaluate", **_validation(job), shots=shots))
         lines.append(f"# Runs: {len(jobs)}. Steps left: {total:,}.")
         return "\n".join(lines) + "\n"
 
+    def _command(self, name: str, **flags: Any) -> str:
+        flags |= {} if self.data_dir is None else {"data_dir": self.data_dir}
+        return shlex.join(["fsl-jax", name, *(f"--{key}={value}" for key, value in flags.items())])
+
     def carry_out(self, jobs: Sequence[Job]) -> str:
+        """Trains and scores whatever is left of the jobs, and returns the tables as Markdown."""
         jobs = self._with_data(jobs)
-        files.make_folder(self._root)
-        self._write_tables(keep=True)  # Any that differ now were edited, or are of other settings.
+        files.make_folder(self.root)
+        self._write_tables(keep=True)  # If they differ now, they were edited or had other settings.
         for number, job in enumerate(jobs, start=1):
-            finished = self._status[job.run].results
-            _say(f"Run {number} of {len(jobs)}: {job.workdir}{' is finished' if finished else ''}")
+            finished = " is finished" if self._status[job.run].results else ""
+            log.info(f"Run {number} of {len(jobs)}: {job.workdir}{finished}")
             try:
                 self._finish(job)
-            except FloatingPointError as error:  # It would again, so it must not hold up the rest.
-                _say(f"It diverged: {error}")
+            except FloatingPointError as error:  # A retry would diverge too, so the rest go on.
+                log.info(f"It diverged: {error}")
                 self._failures[job.run] = "diverged"
-            text = self._write_tables()  # After every run, for whoever looks in or cuts it off.
+            text = self._write_tables()  # This keeps them current if the command is cut off.
         if failed := [job.workdir.name for job in jobs if job.run in self._failures]:
             raise FloatingPointError(
-                f"{', '.join(failed)} diverged. The tables in {self._root} have the other rows."
+                f"{', '.join(failed)} diverged. The tables in {self.root} have the other rows."
             )
         return text
 
     def _with_data(self, jobs: Sequence[Job]) -> list[Job]:
-        """The jobs whose data can be had. The user hears of the others now, not hours later."""
+        """The jobs whose data is available. The others are reported now, not hours later."""
         reasons = {}
         for name in dict.fromkeys(job.run.data for job in jobs):
             try:
-                open_data(name, self._data_dir, fetch=True)
+                open_data(name, self.data_dir, fetch=True)
             except InputError as error:
                 reasons[name] = str(error)
         self._failures |= {job.run: "no data" for job in jobs if job.run.data in reasons}
         if len(self._failures) == len(jobs):
             raise InputError(reasons[jobs[-1].run.data])
         for name, reason in reasons.items():
-            _say(f"The rows on {name} stay empty: {reason}")
+            log.info(f"The rows on {name} stay empty: {reason}")
         return [job for job in jobs if job.run not in self._failures]
 
     def _finish(self, job: Job) -> None:
         if job.run.teacher in self._failures:
             raise FloatingPointError("its teacher did.")
         if not self._status[job.run].results:
-            results = train(job.config, job.workdir, data_dir=self._data_dir)
+            results = train(job.config, job.workdir, data_dir=self.data_dir)
             self._status[job.run] = Status(reached_step(job.workdir), True, results)
-        if job.run in self._on_val and not self._results(job, "val"):
-            evaluate(**_validation(job), shots=job.config.eval.shots, data_dir=self._data_dir)
+        if job.run in self._scored_on_val and not self._results(job, "val"):
+            evaluate(**_validation(job), shots=job.config.eval.shots, data_dir=self.data_dir)
 
     def _results(self, job: Job, split: str) -> Results | None:
         test = self._status[job.run].results
@@ -174,29 +181,24 @@ class _Reproduction:
         return read_results(_validation(job)["output"], key_of(test)._replace(split="val"))
 
     def _line(self, row: Row) -> tables.Line:
-        job = self.jobs[row.run]
-        caveats = ["small scale"] if self._small else []
-        caveats += [f"{key} changed" for key in self._changes if key not in HARMLESS]
+        job, comparable = self.jobs[row.run], keys_with(Trait.COMPARABLE)
+        caveats = ["small scale"] if self.small else []
+        caveats += [f"{key} changed" for key in self.changes if key not in comparable]
         line = tables.compare(row, self._results(job, row.split), caveats=caveats)
         return line | {"note": self._failures.get(row.run, line["note"]), "run": job.workdir.name}
 
     def _write_tables(self, *, keep: bool = False) -> str:
         texts = []
-        for name in self._names:
-            title, rows = TABLES[name]
+        for name, (title, rows) in self.tables.items():
             lines = [self._line(row) for row in rows]
             texts.append(tables.markdown(title, lines))
-            stem = self._root / f"{name}{'_small' if self._small else ''}"
+            stem = self.root / f"{name}{'_small' if self.small else ''}"
             hosts.on_lead(functools.partial(tables.write_table, stem, texts[-1], lines, keep=keep))
         return "\n".join(texts)
 
 
 def _validation(job: Job) -> dict[str, Any]:
-    """The arguments of `evaluate`, but for the shots, that score a job on validation classes."""
+    """The arguments of `evaluate`, except `shots`, that score a job on the validation classes."""
     protocol = {key: job.config.eval[key] for key in ("queries", "episodes", "seed")}
     output = job.workdir / "results_val.json"
     return {"model": job.workdir, "split": "val", **protocol, "output": output}
-
-
-def _say(text: str) -> None:
-    log.info(text)

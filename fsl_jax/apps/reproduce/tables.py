@@ -1,9 +1,9 @@
-"""Our figures beside a paper's, as Markdown and as CSV."""
+"""Sets our figures beside a paper's, as Markdown and as CSV."""
 
 import csv
 import io
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,15 @@ from fsl_jax import files, outputs
 from fsl_jax.apps.reproduce.papers import Row
 from fsl_jax.evaluation.results import Results
 
-Line = dict[str, Any]  # A line of the CSV file. None is an empty cell.
+Line = dict[str, Any]  # This is a line of the CSV file, in which None is an empty cell.
 
 
 def compare(row: Row, results: Results | None, *, caveats: Sequence[str]) -> Line:
-    """The line of `row`, without our figures if it has no results."""
-    ours, ci95 = _measure(row.measure, results["scores"]) if results else (None, None)
+    """The line for `row`. Without `results`, our figures are left empty."""
+    figures = dict(map(measured, results["scores"])) if results else {}
+    if figures:
+        figures["mean"] = statistics.fmean(value for value, _ in figures.values()), None
+    ours, ci95 = figures.get(row.measure, (None, None))
     if results and not results["data"]["complete"]:
         caveats = [*caveats, "incomplete data"]
     paper = float(row.paper) if row.paper else None
@@ -35,37 +38,36 @@ def compare(row: Row, results: Results | None, *, caveats: Sequence[str]) -> Lin
     }
 
 
-def _measure(measure: str, scores: list[dict[str, Any]]) -> tuple[float | None, float | None]:
-    if measure == "mean":
-        return statistics.fmean(score["accuracy"] for score in scores), None
-    for score in scores:
-        if measure == "error rate":
-            return score["error"], score["ci95"]
-        if measure in (f"{score['shots']}-shot", score["source"]):
-            return score["accuracy"], score["ci95"]
-    return None, None
+def measured(score: dict[str, Any]) -> tuple[str, tuple[Any, Any]]:
+    """A score's measure, as a `Row` names it, and its value and interval."""
+    if "error" in score:
+        return "error rate", (score["error"], score["ci95"])
+    measure = f"{score['shots']}-shot" if score["shots"] else score["source"]
+    return measure, (score["accuracy"], score["ci95"])
+
+
+def with_interval(value: float | None, ci95: float | None) -> str:
+    return " ± ".join(f"{number:.2f}" for number in (value, ci95) if number is not None)
 
 
 def markdown(title: str, lines: Sequence[Line]) -> str:
-    def figure(line: Mapping[str, Any], value: str, interval: str) -> str:
-        return " ± ".join(f"{line[key]:.2f}" for key in (value, interval) if line[key] is not None)
-
     cells = [
         ["Method", "Data", "Split", "Measure", "Paper", "Ours", "Difference", "Note"],
         ["---"] * 4 + ["---:"] * 3 + ["---"],
     ]
     for line in lines:
         names = [line[key] for key in ("method", "data", "split", "measure")]
-        figures = figure(line, "paper", "paper_ci95"), figure(line, "ours", "ci95")
+        paper = with_interval(line["paper"], line["paper_ci95"])
+        ours = with_interval(line["ours"], line["ci95"])
         difference = "" if line["difference"] is None else f"{line['difference']:+.2f}"
-        cells.append([*names, *figures, difference, line["note"] or ""])
+        cells.append([*names, paper, ours, difference, line["note"] or ""])
     table = "\n".join(f"| {' | '.join(row)} |" for row in cells)
     about = "In percent, with 95% intervals. Ours is empty where the row has not been run."
     return "\n\n".join([f"# {title}", about, table]) + "\n"
 
 
 def write_table(stem: Path, text: str, lines: Sequence[Line], *, keep: bool) -> None:
-    """Writes `text` to STEM.md and `lines` to STEM.csv. It may `keep` earlier ones beside them."""
+    """Writes STEM.md and STEM.csv. With `keep`, earlier files that differ are renamed first."""
     writer = csv.DictWriter(table := io.StringIO(), lines[0])
     writer.writeheader()
     writer.writerows(lines)
