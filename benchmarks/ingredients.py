@@ -18,12 +18,12 @@ import jax
 import numpy as np
 
 import fsl_jax
+from benchmarks.paired import episode_accuracies
 from benchmarks.small_methods import row
 from fsl_jax import devices
-from fsl_jax.apps.train.scores import episode_protocol
 from fsl_jax.cli.overrides import take_overrides
 from fsl_jax.data.datasets import open_data
-from fsl_jax.evaluation.scoring import episode_accuracies
+from fsl_jax.evaluation.protocol import episode_protocol
 from fsl_jax.models.model import Model, Preprocessing
 from fsl_jax.training.loop import run_steps
 from fsl_jax.training.recipe import make_recipe

@@ -10,9 +10,9 @@ import numpy as np
 
 import fsl_jax
 from fsl_jax import files
-from fsl_jax.apps.train.scores import episode_protocol
 from fsl_jax.data.datasets import open_data
 from fsl_jax.evaluation.encoder import Encoder
+from fsl_jax.evaluation.protocol import episode_protocol
 from fsl_jax.evaluation.scoring import mean_and_interval, outcomes
 
 

@@ -15,8 +15,8 @@ import numpy as np
 
 import fsl_jax
 from benchmarks.paired import episode_accuracies
-from fsl_jax.apps.train.scores import episode_protocol
 from fsl_jax.data.datasets import open_data
+from fsl_jax.evaluation.protocol import episode_protocol
 from fsl_jax.evaluation.scoring import mean_and_interval
 from fsl_jax.methods.views.sets import VIEW_SETS
 

@@ -12,6 +12,7 @@ from ml_collections.config_dict import FieldReference, placeholder
 from fsl_jax.data.benchmarks import BENCHMARKS, META_DATASET_SIZE, USER_DATA_SIZE
 from fsl_jax.errors import choose, no_such_data
 from fsl_jax.keys import KEYS
+from fsl_jax.models.backbones import BACKBONES
 
 _CIFAR = KEYS["data.mean"].default, KEYS["data.std"].default
 _IMAGENET = (0.47214, 0.45331, 0.40996), (0.27718, 0.26775, 0.28449)
@@ -70,8 +71,6 @@ def _padding(size: int) -> int:
 
 
 def _widths(backbone: str) -> tuple[int, ...]:
-    from fsl_jax.models.backbones import BACKBONES  # A misspelt key need not wait for JAX.
-
     return tuple(getattr(BACKBONES[backbone], "widths", ()))
 
 

@@ -1,7 +1,7 @@
 """Turns `ier:cifar_fs,small` and overrides into a config, and checks its values."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,8 @@ def load_config(spec: str, overrides: Mapping[str, Any] | None = None) -> Config
         if "file" in config:
             config.file = str(path.resolve())
     else:
+        for key in overrides or ():  # Building the config imports JAX, which takes seconds.
+            _check_key(key, KEYS)
         shipped = {file.stem: file for file in Path(configs.__file__).parent.glob("[!_]*.py")}
         config = _run_config_file(choose("config", name, dict(sorted(shipped.items()))), argument)
     for key, value in (overrides or {}).items():
@@ -64,13 +66,16 @@ def _run_config_file(path: Path, argument: str) -> ConfigDict:
     return config.lock()
 
 
-def _override(config: ConfigDict, key: str, value: Any) -> None:
+def _check_key(key: str, keys: Collection[str]) -> None:
     if key == "data.name":  # Other keys follow from it.
-        raise InputError(f"name the data after the config's colon, as in ier:{value}.")
-    keys = flatten(config.to_dict(preserve_field_references=True))
+        raise InputError("name the data after the config's colon, as in ier:fc100.")
     if key not in keys:
         related = [known for known in keys if key in known.split(".")]
         raise unknown("config key", key, related or keys)
+
+
+def _override(config: ConfigDict, key: str, value: Any) -> None:
+    _check_key(key, flatten(config.to_dict()))
     group, _, leaf = key.rpartition(".")
     node = config[group] if group else config
     kind = node.get_type(leaf)

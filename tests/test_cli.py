@@ -36,7 +36,7 @@ from fsl_jax.training.locks import locked
         ("--config.eval.shots=1,10", "10 shots and 15 queries need 25 images"),
         ("--config.eval.ways=17", "the val split has 16"),
         ("--config.eval.episodes=0 --config.eval.support_copies=-1", "support_copies must be"),
-        ("--config.data.name=glyphs", "as in ier:glyphs"),
+        ("--config.data.name=glyphs", "after the config's colon"),
         ("--config.optimizer.schedule=cubic", "unknown schedule 'cubic'"),
         ("--config.loss.kl_class=1", "needs a teacher"),
         ("--config.teacher.path=somewhere", "is for a frozen teacher"),

@@ -89,12 +89,7 @@ def repositories(tmp_path_factory):
 
 @pytest.fixture
 def hub(repositories, monkeypatch):
-    def fetch(repository, file, **_):
-        if not (path := repositories / repository / file).exists():
-            raise LookupError(file)
-        return path
-
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", fetch)
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda name, **_: repositories / name)
     monkeypatch.setattr(huggingface_hub.HfApi, "model_info", lambda *_, **__: None)
     return repositories
 

@@ -297,7 +297,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(spoil, copy, run, data
     ("spoil", "message"),
     [
         (cut_every_file, "no whole one before it"),
-        (lambda f: (f / "32/manifest.json").write_text('{"format_version": 2}'), "newer fsl-jax"),
+        (lambda f: (f / "32/manifest.json").write_text('{"format_version": 3}'), "newer fsl-jax"),
     ],
 )
 def test_checkpoints_that_cannot_be_read_are_kept(spoil, message, copy, data_dir, capsys):

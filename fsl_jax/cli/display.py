@@ -1,11 +1,16 @@
 """Results as the commands print them."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 from fsl_jax.errors import some
 
+if TYPE_CHECKING:  # Importing it takes JAX, which `--help` does without.
+    from fsl_jax.evaluation.results import Results
 
-def format_results(results: dict[str, Any]) -> str:
+
+def format_results(results: Results) -> str:
     data = results["data"]
     supervised = results["protocol"]["task"] == "supervised"
     lines = _error_rate(results) if supervised else _few_shot(results)
@@ -18,7 +23,7 @@ def format_results(results: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def _error_rate(results: dict[str, Any]) -> list[str]:
+def _error_rate(results: Results) -> list[str]:
     data, (row,) = results["data"], results["scores"]
     return [
         f"Error rate on {data['images']:,} {data['split']} images of {data['name']}, "
@@ -26,7 +31,7 @@ def _error_rate(results: dict[str, Any]) -> list[str]:
     ]
 
 
-def _few_shot(results: dict[str, Any]) -> list[str]:
+def _few_shot(results: Results) -> list[str]:
     data, protocol, step = results["data"], results["protocol"], results["model"]["step"]
     seen = data["classes_seen_in_training"]
     kind = " (synthetic)" if data["synthetic"] else ""
@@ -61,9 +66,10 @@ def _few_shot(results: dict[str, Any]) -> list[str]:
     return lines
 
 
-def _line(results: dict[str, Any], row: dict[str, Any], score: str) -> str:
+def _line(results: Results, row: Any, score: str) -> str:
     """Names the source and the classifier, unless all rows have the usual one."""
-    rows, names = results["scores"] + results.get("transductive", []), []
+    rows: list[Any] = results["scores"] + results.get("transductive", [])
+    names = []
     for key, usual in ("source", results["data"]["name"]), ("classifier", "logistic_regression"):
         if any(each[key] != usual for each in rows):
             names.append(row[key].ljust(max(len(each[key]) for each in rows)))
@@ -71,6 +77,6 @@ def _line(results: dict[str, Any], row: dict[str, Any], score: str) -> str:
     return "  ".join(["", *names, task, score])
 
 
-def _percent(row: dict[str, Any], key: str = "accuracy") -> str:
+def _percent(row: Any, key: str = "accuracy") -> str:
     interval = "" if row["ci95"] is None else f" ± {row['ci95']:.2f}"
     return f"{row[key]:.2f}%{interval}"

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, Required, TypedDict
 
 import numpy as np
+from ml_collections import ConfigDict
 
 from fsl_jax.data.augment import Augment
 from fsl_jax.data.split import Split
@@ -154,3 +155,14 @@ class WholeSplit:
 
 
 AnyProtocol = Protocol | WholeSplit
+
+
+def episode_protocol(config: ConfigDict) -> Protocol:
+    """The episodes that `config.eval` describes."""
+    jitter = config.augment.jitter if config.eval.support_jitter else 0.0
+    return episodic(
+        **{key: config.eval[key] for key in ("ways", "shots", "queries", "seed", "support_copies")},
+        uneven=True,
+        episodes=config.eval.episodes or 1,  # If it is 0, a model still records its support.
+        support_augment=dataclasses.replace(Augment(**config.augment), jitter=jitter),
+    )

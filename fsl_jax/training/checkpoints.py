@@ -61,7 +61,6 @@ def restore_or_start(workdir: Path, recipe: Recipe) -> TrainState:
             files.move(folder / str(step), aside)
             log.info(f"The checkpoint {problem}. Going on from the one before.")
         files.make_folder(folder)
-        files.remove(folder / ".writing")  # Version 0.2.0 left this behind if it was killed.
         for marker in list(folder.glob(f"*{UNFINISHED}")):  # A killed run left these behind.
             _remove(folder / marker.stem)
 

@@ -32,8 +32,8 @@ class ModelAnalysis:
         self, model: Model, config: dict[str, Any], episodes: int, data_dir: files.PathLike | None
     ):
         data, size = model.origin["data"], model.preprocessing.image_size
-        choices = {key: data[key] for key in ("split_seed", "class_depth") if key in data}
-        store = open_data(data["name"], data_dir, size=size, **choices)
+        seed, depth = data.get("split_seed", 0), data.get("class_depth")
+        store = open_data(data["name"], data_dir, size=size, split_seed=seed, class_depth=depth)
         if store.fingerprint != data["fingerprint"]:
             raise InputError(f"{store.name} is no longer the data that it was trained on.")
         self.split = store.for_episodes("test")

@@ -22,7 +22,8 @@ def lines(title: str, x_label: str, series: Iterable[Sequence[tuple[Any, ...]]])
     for number, points in enumerate(series):
         if points:
             style: Any = {"color": colour(number), "marker": "o" if len(points) < 30 else ""}
-            axes.errorbar(*zip(*points, strict=True), linewidth=1.2, markersize=3, **style)
+            columns: Any = zip(*points, strict=True)
+            axes.errorbar(*columns, linewidth=1.2, markersize=3, **style)
     axes.set(title=title, xlabel=x_label)
     axes.locator_params("x", integer=True, nbins=6)
     axes.spines[["top", "right"]].set_visible(False)

@@ -15,10 +15,9 @@ from fsl_jax.apps.report import charts
 from fsl_jax.apps.report.analysis import ModelAnalysis
 from fsl_jax.apps.report.matching import published_rows
 from fsl_jax.apps.reproduce.tables import measured, with_interval
-from fsl_jax.apps.train.scores import episode_protocol
 from fsl_jax.errors import InputError
 from fsl_jax.evaluation.encoder import Encoder
-from fsl_jax.evaluation.protocol import WholeSplit
+from fsl_jax.evaluation.protocol import WholeSplit, episode_protocol
 from fsl_jax.evaluation.results import Results, read_results, result_key
 from fsl_jax.evaluation.scoring import mean_and_interval
 from fsl_jax.models.model import Model

@@ -11,12 +11,13 @@ from fsl_jax import files, hosts
 from fsl_jax.apps.reproduce import tables
 from fsl_jax.apps.reproduce.papers import TABLES, Row, Table
 from fsl_jax.apps.reproduce.runs import Job, Run
+from fsl_jax.apps.reproduce.tables import Line
 from fsl_jax.apps.train.run import Status, status, train
-from fsl_jax.apps.train.scores import episode_protocol
 from fsl_jax.data.benchmarks import SIZES
 from fsl_jax.data.datasets import open_data
 from fsl_jax.errors import InputError, choose, log
 from fsl_jax.evaluation.evaluate import evaluate
+from fsl_jax.evaluation.protocol import episode_protocol
 from fsl_jax.evaluation.results import Results, key_of, read_results
 from fsl_jax.keys import Trait, keys_with
 from fsl_jax.methods.checks import check_config
@@ -180,7 +181,7 @@ class _Plan:
             return test
         return read_results(_validation(job)["output"], key_of(test)._replace(split="val"))
 
-    def _line(self, row: Row) -> tables.Line:
+    def _line(self, row: Row) -> Line:
         job, comparable = self.jobs[row.run], keys_with(Trait.COMPARABLE)
         caveats = ["small scale"] if self.small else []
         caveats += [f"{key} changed" for key in self.changes if key not in comparable]

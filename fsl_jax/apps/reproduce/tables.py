@@ -10,6 +10,7 @@ from typing import Any
 from fsl_jax import files, outputs
 from fsl_jax.apps.reproduce.papers import Row
 from fsl_jax.evaluation.results import Results
+from fsl_jax.evaluation.scoring import Score
 
 Line = dict[str, Any]  # This is a line of the CSV file, in which None is an empty cell.
 
@@ -38,7 +39,7 @@ def compare(row: Row, results: Results | None, *, caveats: Sequence[str]) -> Lin
     }
 
 
-def measured(score: dict[str, Any]) -> tuple[str, tuple[Any, Any]]:
+def measured(score: Score) -> tuple[str, tuple[Any, Any]]:
     """A score's measure, as a `Row` names it, and its value and interval."""
     if "error" in score:
         return "error rate", (score["error"], score["ci95"])

@@ -5,13 +5,14 @@ from collections.abc import Iterable
 
 from ml_collections import ConfigDict
 
-from fsl_jax.apps.train.scores import episode_protocol, training_splits
+from fsl_jax.apps.train.scores import training_splits
 from fsl_jax.data.split import Split
 from fsl_jax.data.store import Store
 from fsl_jax.evaluation.calibration import best_margin
 from fsl_jax.evaluation.encoder import Encoder
 from fsl_jax.evaluation.features import plain_features
 from fsl_jax.evaluation.overlap import training_hashes
+from fsl_jax.evaluation.protocol import episode_protocol
 from fsl_jax.models.model import Model
 from fsl_jax.models.origin import Origin
 from fsl_jax.training.recipe import generation

@@ -8,7 +8,7 @@ from ml_collections import ConfigDict
 from scipy.optimize import linear_sum_assignment
 
 from fsl_jax.data.split import Split
-from fsl_jax.evaluation.scoring import base_logits
+from fsl_jax.evaluation.encoder import base_logits
 from fsl_jax.models.backbones import describe_backbone
 from fsl_jax.models.model import Model
 

@@ -10,12 +10,12 @@ from ml_collections import ConfigDict
 
 from fsl_jax import devices, files, hosts
 from fsl_jax.apps.train.pretrained import shaped_like
-from fsl_jax.apps.train.scores import episode_protocol
 from fsl_jax.apps.train.stage import Stage
 from fsl_jax.data.datasets import open_data
 from fsl_jax.data.store import Store
 from fsl_jax.data.user_data import say_classes
 from fsl_jax.errors import InputError
+from fsl_jax.evaluation.protocol import episode_protocol
 from fsl_jax.evaluation.results import Results
 from fsl_jax.methods.checks import check_config
 from fsl_jax.methods.from_config import make_terms

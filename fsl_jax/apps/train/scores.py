@@ -7,12 +7,15 @@ from pathlib import Path
 from ml_collections import ConfigDict
 
 from fsl_jax import hosts, migrations
-from fsl_jax.data.augment import Augment
 from fsl_jax.data.split import Split
 from fsl_jax.data.store import Store
 from fsl_jax.evaluation.encoder import Encoder
 from fsl_jax.evaluation.evaluate import measure, protocol_for
-from fsl_jax.evaluation.protocol import AnyProtocol, Protocol, WholeSplit, episodic
+from fsl_jax.evaluation.protocol import (
+    AnyProtocol,
+    WholeSplit,
+    episode_protocol,
+)
 from fsl_jax.evaluation.results import Results, read_results, result_key, write_results
 from fsl_jax.evaluation.scoring import score_rows
 from fsl_jax.models.model import Model
@@ -89,14 +92,3 @@ class Scores:
 
 def training_splits(config: ConfigDict) -> list[str]:
     return ["train", "val"] if config.data.train_on_val else ["train"]
-
-
-def episode_protocol(config: ConfigDict) -> Protocol:
-    """The episodes that `config.eval` describes."""
-    jitter = config.augment.jitter if config.eval.support_jitter else 0.0
-    return episodic(
-        **{key: config.eval[key] for key in ("ways", "shots", "queries", "seed", "support_copies")},
-        uneven=True,
-        episodes=config.eval.episodes or 1,  # If it is 0, a model still records its support.
-        support_augment=dataclasses.replace(Augment(**config.augment), jitter=jitter),
-    )
