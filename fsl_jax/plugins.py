@@ -24,12 +24,17 @@ class Registry(dict[str, T]):
     def __init__(self, kind: str, shipped: Mapping[str, T]):
         super().__init__(shipped)
         self.kind, self.shipped = kind, frozenset(shipped)
+        self._added = list(shipped.items())  # It also has the pieces that were replaced since.
 
     def add(self, name: str, piece: T) -> None:
         """Adds a piece. It replaces an earlier one of that name, so a file can be run again."""
         if name in self.shipped:
             raise InputError(f"fsl_jax has a {self.kind} '{name}' already. Choose another name.")
         self[name] = piece
+        self._added.append((name, piece))
+
+    def name_of(self, piece: T) -> str | None:
+        return next((name for name, each in self._added if each is piece), None)
 
     def __missing__(self, name: str) -> T:
         # Installed plugins are imported only now, so that they never slow a command's start.

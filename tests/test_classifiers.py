@@ -111,6 +111,8 @@ def test_a_plugin_adds_a_classifier(tmp_path, monkeypatch, capsys, request):
         assert run_with(f"{sign}cosine(support, labels, query, ways=ways)") == 0
         (row,) = json.loads((tmp_path / "r.json").read_text())["scores"]
         assert (row["classifier"], row["accuracy"]) == ("mine", accuracy)
+    assert run_with("cosine(support, labels, query, ways=ways) * float('nan')") == 2
+    assert "logits that are NaN" in capsys.readouterr().err
     assert run_with("query") == 2
     assert "must return logits shaped [queries, ways], here [4, 2]" in capsys.readouterr().err
     with pytest.raises(fsl_jax.InputError, match="has a classifier 'cosine' already"):

@@ -76,6 +76,12 @@ def test_it_trains_resumes_and_is_scored_and_reported(name, data_dir, tmp_path, 
         capsys.readouterr()
         assert command(*evaluate) == 2
         assert "unknown backbone 'convnet'" in capsys.readouterr().err
+    if name == "episodic":  # Its classifier was never trained, and it has no backbone of its own.
+        student = "train", f"--workdir={tmp_path / 'student'}"
+        assert command(*student, "--config=rfs_distill", f"--config.teacher.path={run}") == 2
+        assert "no trained classifier" in capsys.readouterr().err
+        start = f"--config.init={run}", "--config.max_steps=0", "--config.eval.episodes=0"
+        assert not command(*student, f"--config={FOLDER / 'convnet.py'}", *start)
     assert not command(*evaluate, f"--plugin={file}")
     stored, measured = (json.loads(p.read_text())["scores"] for p in (run / "results.json", scores))
     assert stored == measured

@@ -19,7 +19,8 @@ from fsl_jax.methods.checks import check_config
 from fsl_jax.methods.method import Method, Term
 from fsl_jax.methods.teachers import EmaTeacher
 from fsl_jax.methods.terms import ClassTerm, DistillationTerm
-from fsl_jax.models.backbones import BACKBONES
+from fsl_jax.methods.views.sets import VIEW_SETS
+from fsl_jax.models.backbones import BACKBONES, describe_backbone
 
 pytestmark = pytest.mark.usefixtures("quick_compiler")
 
@@ -151,3 +152,62 @@ def test_an_installed_package_adds_its_pieces_when_one_is_first_named(tmp_path, 
     assert "my_pieces" not in sys.modules
     assert fsl_jax.load_config("rfs", {"model.backbone": "narrow"}).model.widths == (1, 2, 3, 4)
     del BACKBONES["narrow"], sys.modules["my_pieces"]
+
+
+class Unusual(nn.Module):
+    """It has a loop, and variables with slashes in their names."""
+
+    @nn.compact
+    def __call__(self, x, *, train, step):
+        rows = nn.WeightNorm(nn.Dense(3))(x.mean(axis=2))
+        return nn.RNN(nn.SimpleCell(4))(rows)[:, -1]
+
+
+class Minimum(Term):
+    def __init__(self, negatives):
+        self.negatives = negatives
+
+    def init(self, key, data):
+        return jnp.full(len(data.images), jnp.inf)
+
+    def __call__(self, context, least):
+        least = least.at[context.batch.rows].min(1.0)
+        return jnp.zeros(()), least, {"negatives": len(context.batch.negatives)}
+
+
+def test_unusual_pieces_train_resume_and_open_again(tmp_path, request):
+    BACKBONES.add("unusual", Unusual)
+    request.addfinalizer(lambda: BACKBONES.pop("unusual"))
+    terms = {"class": (1, ClassTerm()), "few": (1, Minimum(2)), "many": (1, Minimum(7))}
+    noisy = optax.noisy_sgd(0.01, key=0)  # Its state has a random key.
+    method = Method(Unusual(), ShuffledBatches(4), terms, noisy, VIEW_SETS["m4"])
+    first = fsl_jax.fit(method, noise_split([4] * 4), tmp_path / "first", steps=0)
+    for steps in 1, 2:
+        model = fsl_jax.fit(method, SPLIT, tmp_path, steps=steps, resume=True, start=first)
+    line = read_metrics(tmp_path)[-1]
+    assert (line["few_negatives"], line["many_negatives"]) == (2, 7)
+    loaded = fsl_jax.load_model(tmp_path)
+    np.testing.assert_array_equal(loaded.embed(SPLIT.images), model.embed(SPLIT.images))
+    assert (loaded.origin["views"], loaded.origin["also_seen"]) == ("m4", ["class 3"])
+
+
+def test_a_state_that_would_be_dropped_is_refused(tmp_path):
+    class Forgetful(Term):
+        def __call__(self, context, state):
+            return jnp.zeros(()), context.step, {}
+
+    method = dataclasses.replace(METHOD, terms={"mine": (1, Forgetful())})
+    with pytest.raises(InputError, match="'mine' returns a state, but its `init` gives none"):
+        fsl_jax.fit(method, SPLIT, tmp_path, steps=1)
+
+
+def test_backbones_of_two_files_keep_their_names_although_their_classes_share_one(tmp_path):
+    for name in "first", "second":
+        (file := tmp_path / f"{name}.py").write_text(
+            "from fsl_jax.models.backbones import BACKBONES\n"
+            "class Net(BACKBONES['resnet12']): pass\n"
+            f"BACKBONES.add('{name}', Net)\n"
+        )
+        fsl_jax.load_plugin(file)
+    for name in "first", "second":
+        assert describe_backbone(BACKBONES.pop(name)())["backbone"] == name

@@ -2,10 +2,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from fsl_jax.methods.bank import new_bank, update_bank
+from helpers import context_of, noise_split
 from scipy.special import log_softmax, rel_entr, softmax
 
+from fsl_jax.data.loader import Batch
 from fsl_jax.methods.losses import class_loss, equivariance_loss, invariance_loss, kl_loss
+from fsl_jax.methods.terms import InvarianceTerm
 from fsl_jax.models.heads import unit
 
 
@@ -30,9 +32,9 @@ def test_invariance_loss_is_equation_3(seed, temperature):
 
 def test_cross_entropies_take_their_labels_from_the_right_axis():
     logits = np.random.default_rng(0).standard_normal((4, 4, 4), np.float32)
-    labels, surprise = np.array([2, 0, 3, 1]), -log_softmax(logits, axis=-1)
-    by_image = [[surprise[b, m, labels[b]] for m in range(4)] for b in range(4)]
-    by_copy = [[surprise[b, m, labels[m]] for m in range(4)] for b in range(4)]
+    labels, losses = np.array([2, 0, 3, 1]), -log_softmax(logits, axis=-1)
+    by_image = [[losses[b, m, labels[b]] for m in range(4)] for b in range(4)]
+    by_copy = [[losses[b, m, labels[m]] for m in range(4)] for b in range(4)]
     np.testing.assert_allclose(class_loss(logits, labels), by_image, rtol=1e-5)
     np.testing.assert_allclose(equivariance_loss(logits, np.tile(labels, (4, 1))), by_copy, 1e-5)
 
@@ -46,11 +48,14 @@ def test_kl_is_from_the_teacher_and_scaled_by_the_squared_temperature(temperatur
 
 
 def test_bank_starts_as_unit_rows_and_moves_only_the_given_ones():
-    bank = new_bank(jax.random.key(0), 10, 4)
+    term = InvarianceTerm(dimensions=4, momentum=0.75)
+    bank = term.init(jax.random.key(0), noise_split([10]))
     np.testing.assert_allclose(np.linalg.norm(bank, axis=1), 1, rtol=1e-5)
     expected = np.array(bank)
     expected[[7, 2]] = 0.75 * expected[[7, 2]] + 0.25 * 5
-    moved = update_bank(bank, jnp.array([7, 2]), jnp.full((2, 4), 5.0), momentum=0.75)
+    copies = jnp.full((2, 4, 4), -1.0).at[:, 0].set(5.0)  # Only copy 0 is remembered.
+    batch = Batch(None, None, rows=np.array([7, 2]), negatives=np.array([0, 1]))
+    _, moved, _ = term(context_of({"invariance_head": copies}, batch, "m4"), bank)
     np.testing.assert_allclose(moved, expected, rtol=1e-6)
 
 

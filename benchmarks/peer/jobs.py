@@ -16,6 +16,7 @@ from benchmarks.peer.evaluation import Episodes, accuracy
 from benchmarks.peer.forms import DEVICE, FORMS
 from benchmarks.peer.network import Network
 from benchmarks.peer.training import Trainer
+from fsl_jax import migrations
 from fsl_jax.data.datasets import open_data
 
 
@@ -54,7 +55,8 @@ def evaluation(form: str, workdir: Path, episodes: int, timed: int) -> Job:
     """A round is `timed` episodes at 1 and 5 shots, and counts as that share of `episodes`."""
     # Not by `load_model`: a process that has started JAX cannot safely fork loader workers.
     model = json.loads((workdir / "model" / "model.json").read_text())
-    widths = model["architecture"]["arguments"]["widths"]
+    architecture = migrations.architecture(model["architecture"], model["format_version"])
+    widths = architecture["arguments"]["widths"]
     network = Network(widths, len(model["classes"]), ier=False)
     network.take(safetensors.numpy.load_file(workdir / "model" / "weights.safetensors"))
     network = FORMS[form].place(network).eval()

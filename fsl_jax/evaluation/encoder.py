@@ -86,6 +86,8 @@ class Encoder:
 
 def base_logits(model: Model, split: Split) -> np.ndarray:
     """The logits that the model's own classifier gives each image, over its base classes."""
+    if "classifier" not in model.network.heads:
+        raise InputError("the model has no classifier of its base classes.")
     head, weights = Head(model.network.heads["classifier"]), model.variables["params"]["classifier"]
     logits, _ = head.apply({"params": weights}, plain_features(Encoder((model,)), split))
     return np.asarray(logits)

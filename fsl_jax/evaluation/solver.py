@@ -68,6 +68,8 @@ class Solver(NamedTuple):
                     f"the classifier '{self.name}' must return logits shaped [queries, ways], "
                     f"here {list(expected)}, and not {list(logits.shape[1:])}."
                 )
+            if np.isnan(logits).any():
+                raise InputError(f"the classifier '{self.name}' returned logits that are NaN.")
             yield from logits[: count - start]
 
     def logits(

@@ -87,8 +87,8 @@ def check_teacher(
     def refuse(reason: str) -> InputError:
         return InputError(f"the teacher {config.teacher.path} has {reason}.")
 
-    if config.loss.kl_class and "classifier" not in teacher.network.heads:
-        raise refuse("no classifier to distil")
+    if config.loss.kl_class and not teacher.has_classifier:
+        raise refuse("no trained classifier to distil")
     if config.loss.kl_class and teacher.classes != classes:
         lacks, adds = set(classes) - set(teacher.classes), set(teacher.classes) - set(classes)
         parts = [

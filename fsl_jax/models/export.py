@@ -6,6 +6,7 @@ import hashlib
 import sys
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import quote, unquote
 
 import numpy as np
 import safetensors.numpy
@@ -32,7 +33,9 @@ class Weights(NamedTuple):
 
 def serialise(model: Model) -> Weights:
     """A model's `weights.safetensors`."""
-    arrays = flatten_dict(model.variables, sep="/")
+    # Some of Flax's layers have slashes in their variables' names, so those are quoted.
+    flat = flatten_dict(model.variables).items()
+    arrays = {"/".join(quote(name, safe="") for name in path): value for path, value in flat}
     content = safetensors.numpy.save({k: np.asarray(v, order="C") for k, v in arrays.items()})
     return Weights(content, hashlib.sha256(content).hexdigest())
 
@@ -79,7 +82,8 @@ def read_model(folder: Path, dtype: str | None = None) -> Model:
         raise InputError(
             f"{folder}/weights.safetensors is damaged or belongs to another model. {_REMEDY}"
         )
-    variables = unflatten_dict(safetensors.numpy.load(weights), sep="/")
+    arrays = safetensors.numpy.load(weights).items()
+    variables = unflatten_dict({tuple(map(unquote, k.split("/"))): v for k, v in arrays})
     margin = description.get("margin")
     return Model(network, variables, preprocessing, classes, origin, mean, margin, hashes)
 

@@ -79,6 +79,11 @@ class Model:
         """The classes that it has learnt from, also through its start or its teacher."""
         return {*self.classes, *self.origin.get("also_seen", ())}
 
+    @property
+    def has_classifier(self) -> bool:
+        """Whether it has learnt to name its base classes, which an episodic method does not."""
+        return "classifier" in self.network.heads and not self.origin.get("untrained_classifier")
+
     @functools.cached_property
     def feature_width(self) -> int:
         outputs, _ = self.network.shapes(self.preprocessing.image_size)
@@ -126,4 +131,6 @@ def _features(
         return embed(pixels)
     sharding = devices.batch_sharding(local=True)
     mesh, spec = sharding.mesh, sharding.spec
-    return jax.shard_map(embed_pieces, mesh=mesh, in_specs=spec, out_specs=spec)(pixels)
+    # With `check_vma`, JAX would refuse a backbone that has a loop in it.
+    mapped = jax.shard_map(embed_pieces, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False)
+    return mapped(pixels)

@@ -24,6 +24,7 @@ class Origin(TypedDict):
     dtype: str
     support: Support
     also_seen: NotRequired[list[str]]
+    untrained_classifier: NotRequired[bool]
     imported: NotRequired[str]
     source_sha256: NotRequired[str]
     zoom: NotRequired[float]

@@ -91,7 +91,12 @@ class Saver:
 
 @jax.jit
 def _is_finite(state: TrainState) -> jax.Array:
-    return jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(state)]).all()
+    """A term's state may hold infinities on purpose, as a running minimum does at first."""
+    faults = [
+        jnp.isnan(leaf) if path[0] == jax.tree_util.GetAttrKey("terms") else ~jnp.isfinite(leaf)
+        for path, leaf in jax.tree.leaves_with_path(state)
+    ]
+    return ~jnp.array([each.any() for each in faults]).any()
 
 
 @contextlib.contextmanager

@@ -9,13 +9,15 @@ from fsl_jax import devices, files, hosts
 from fsl_jax.data.split import Split
 from fsl_jax.errors import InputError
 from fsl_jax.methods.method import Method
+from fsl_jax.methods.teachers import FrozenTeacher
+from fsl_jax.methods.views.sets import VIEW_SETS
 from fsl_jax.models.export import save_model
 from fsl_jax.models.model import Model, Preprocessing
 from fsl_jax.models.network import Variables
 from fsl_jax.models.origin import Origin, default_origin
 from fsl_jax.training.locks import locked
 from fsl_jax.training.loop import run_steps
-from fsl_jax.training.recipe import Recipe
+from fsl_jax.training.recipe import Recipe, generation
 from fsl_jax.training.saved import reached_step
 
 
@@ -48,11 +50,26 @@ def fit(
         raise InputError(f"{folder} is at step {reached}. {remedy}, or choose another `workdir`.")
     with locked(folder):
         state = run_steps(recipe, folder)
-        origin = default_origin("", method.augment)
-        origin.update({"step": steps, "dtype": recipe.dtype})
-        model = to_model(recipe, state.variables, origin)
+        model = to_model(recipe, state.variables, _origin(recipe))
         hosts.on_lead(lambda: save_model(model, folder / "model"))
     return model
+
+
+def _origin(recipe: Recipe) -> Origin:
+    method, origin = recipe.method, default_origin("", recipe.method.augment)
+    views = VIEW_SETS.name_of(method.views) or type(method.views).__name__
+    origin.update({"step": recipe.steps, "dtype": recipe.dtype, "views": views})
+    teacher = method.teacher.model if isinstance(method.teacher, FrozenTeacher) else None
+    return with_lineage(origin, recipe.data, recipe.start, teacher)
+
+
+def with_lineage(origin: Origin, data: Split, start: Model | None, teacher: Model | None) -> Origin:
+    """Adds what a model inherits from the one that it started from, and from its teacher."""
+    origin["generation"] = generation(teacher)
+    seen = {name for model in (start, teacher) if model for name in model.seen}
+    if seen := seen - set(data.classes):
+        origin["also_seen"] = sorted(seen)
+    return origin
 
 
 def to_model(recipe: Recipe, variables: Variables, origin: Origin) -> Model:

@@ -68,7 +68,7 @@ def _initialise(recipe: Recipe, start: Variables | None) -> TrainState:
             variables[name] = variables[name] | {"backbone": collection["backbone"]}
     params, active = variables.pop("params"), recipe.method.active_terms
     terms = {name: term.init(term_key, recipe.data) for name, (_, term) in active.items()}
-    return TrainState(
+    state = TrainState(
         step=jnp.zeros((), jnp.int32),
         params=params,
         collections=variables,
@@ -76,3 +76,10 @@ def _initialise(recipe: Recipe, start: Variables | None) -> TrainState:
         terms={name: state for name, state in terms.items() if state is not None},
         teacher=None,
     )
+    return jax.tree.map(_without_key_type, state)
+
+
+def _without_key_type(leaf: Array) -> Array:
+    """NumPy cannot hold JAX's typed random keys. Their raw bits serve as keys just as well."""
+    is_key = jnp.issubdtype(jnp.result_type(leaf), jax.dtypes.prng_key)
+    return jax.random.key_data(leaf) if is_key else leaf

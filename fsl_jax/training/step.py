@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from fsl_jax import devices
 from fsl_jax.data.loader import Batch
+from fsl_jax.errors import InputError
 from fsl_jax.methods.method import Context, Method, Metrics
 from fsl_jax.models.network import Outputs
 from fsl_jax.training.recipe import Recipe
@@ -74,8 +75,13 @@ def _evaluate_terms(
     metrics, next_states, weighted = {}, {}, []
     for number, (name, (weight, term)) in enumerate(method.active_terms.items()):
         key = jax.random.fold_in(context.key, number)
-        losses, next_states[name], extra = term(context._replace(key=key), states.get(name))
+        batch = context.batch._replace(negatives=context.batch.negatives[: term.negatives])
+        losses, state, extra = term(context._replace(key=key, batch=batch), states.get(name))
+        if name in states:
+            next_states[name] = state
+        elif state is not None:
+            raise InputError(f"the term '{name}' returns a state, but its `init` gives none.")
         metrics[name] = jnp.mean(losses)
         metrics |= {f"{name}_{label}": jnp.mean(value) for label, value in extra.items()}
         weighted.append((weight(context.step) if callable(weight) else weight) * metrics[name])
-    return metrics | {"loss": jnp.asarray(sum(weighted))}, {n: next_states[n] for n in states}
+    return metrics | {"loss": jnp.asarray(sum(weighted))}, next_states

@@ -53,7 +53,7 @@ def report(
         raise InputError(f"episodes must be from 2 to 100,000, not {episodes!r}.")
     for folder in folders:
         if not (folder / "config.json").is_file():
-            raise InputError(f"{folder} is not a workdir: it has no config.json.")
+            raise InputError(f"{folder} is not a workdir of `train`: it has no config.json.")
     outputs.check(target)
     devices.keep_compiled()
     names_differ = len({folder.name for folder in folders} - {""}) == len(folders)

@@ -15,7 +15,7 @@ from fsl_jax.evaluation.overlap import training_hashes
 from fsl_jax.evaluation.protocol import episode_protocol
 from fsl_jax.models.model import Model
 from fsl_jax.models.origin import Origin
-from fsl_jax.training.recipe import generation
+from fsl_jax.training.fit import with_lineage
 
 _IMAGES_PER_CLASS = 32  # This many are enough for the mean and the margin.
 
@@ -36,15 +36,14 @@ def origin_of(
         splits=training_splits(config),
         views=config.views,
         step=step,
-        generation=generation(teacher),
+        generation=0,
         weights="teacher" if config.teacher.kind == "ema" and config.teacher.scored else "student",
         dtype=config.dtype,
         support={"copies": protocol.support_copies, "augment": augment},
     )
-    seen = {name for model in (start, teacher) if model for name in model.seen}
-    if seen := seen - set(base.classes):
-        origin["also_seen"] = sorted(seen)
-    return origin
+    if not config.loss["class"] and not config.loss.kl_class:
+        origin["untrained_classifier"] = True
+    return with_lineage(origin, base, start, teacher)
 
 
 def with_statistics(

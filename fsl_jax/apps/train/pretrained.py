@@ -9,6 +9,7 @@ from scipy.optimize import linear_sum_assignment
 
 from fsl_jax.data.split import Split
 from fsl_jax.evaluation.encoder import base_logits
+from fsl_jax.keys import KEYS
 from fsl_jax.models.backbones import describe_backbone
 from fsl_jax.models.model import Model
 
@@ -20,6 +21,8 @@ def shaped_like(config: ConfigDict, start: Model) -> ConfigDict:
     dropout = "drop_rate", "dropblock_ramp_steps"
     arguments = {key: value for key, value in backbone["arguments"].items() if key not in dropout}
     with config.unlocked():
+        for key in [key for key in config.model if f"model.{key}" not in KEYS]:
+            del config.model[key]  # It is an argument of the backbone that is replaced.
         config.model.update({"backbone": backbone["backbone"], "widths": ()} | arguments)
     config.data.update(mean=start.preprocessing.mean, std=start.preprocessing.std)
     return config

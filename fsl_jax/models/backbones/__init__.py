@@ -30,7 +30,5 @@ def argument_names(kind: type[nn.Module]) -> list[str]:
 def describe_backbone(backbone: nn.Module) -> dict[str, Any]:
     """The name and arguments that rebuild it. One that was never added goes by its class's name."""
     kind = type(backbone)
-    # A file that is run again defines its classes anew, so they are compared by name.
-    names = (name for name, each in BACKBONES.items() if repr(each) == repr(kind))
     arguments = {name: getattr(backbone, name) for name in argument_names(kind)}
-    return {"backbone": next(names, kind.__name__), "arguments": arguments}
+    return {"backbone": BACKBONES.name_of(kind) or kind.__name__, "arguments": arguments}
