@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import fnmatch
 import logging
 from collections.abc import Iterator
 from pathlib import PurePosixPath
@@ -54,7 +55,7 @@ class CloudPath(PurePosixPath):
     def glob(self, pattern: str) -> Iterator[Self]:
         first, _, rest = pattern.partition("/")
         for path in self.iterdir():
-            if path.match(first):
+            if fnmatch.fnmatchcase(path.name, first):
                 yield from path.glob(rest) if rest else [path]
 
     def read_bytes(self) -> bytes:

@@ -84,7 +84,6 @@ def test_a_whole_checkpoint_that_cannot_be_restored_stays_and_the_cause_is_given
 def test_damage_is_named_and_a_killed_save_is_removed(workdir, capsys):
     (workdir / "checkpoints/8/default/_METADATA").unlink()
     (workdir / "checkpoints/10/default").mkdir(parents=True)
-    (workdir / "checkpoints/10/default").mkdir(parents=True)
     (workdir / "checkpoints/10.unfinished").touch()
     assert checkpoints.restore_or_start(workdir, state(0)).step == 6
     assert "8 is damaged (default/_METADATA is missing)" in capsys.readouterr().err
