@@ -4,7 +4,7 @@
     python -m benchmarks.ingredients --workdir=runs/ingredients --only fast --config.KEY=VALUE
 
 A trial trains half of `fast`'s widths for 12 epochs, on images scaled down to 16 px after their
-augmentation. That takes about seven minutes of one core. Finished trials are reused.
+augmentation. That takes about six minutes of one core. Finished trials are reused.
 """
 
 import argparse
@@ -29,28 +29,27 @@ from fsl_jax.training.loop import run_steps
 from fsl_jax.training.recipe import make_recipe
 
 _SIDE = 16
-_SMALLER = {"model.widths": (16, 40, 80, 160), "epochs": 12}
+# The decay is stronger than `fast`'s, because a trial has half as many steps.
+_SMALLER = {"model.widths": (16, 40, 80, 160), "epochs": 12, "optimizer.weight_decay": 0.2}
 _SCORING = {"eval.episodes": 3000, "eval.support_copies": 0}
 
-# Each takes an ingredient out of `fast`.
-_NO_TURNS = {"views": "standard", "loss.equivariance": 0}
-_LINEAR = {"model.cosine_scale": None}
-_WEAK_DECAY = {"optimizer.weight_decay": 0.05}
-_PLAIN = _NO_TURNS | _LINEAR | _WEAK_DECAY
-# The papers' settings, with the rate raised in step with the batch.
-_SGD = {"optimizer.name": "sgd", "optimizer.learning_rate": 0.2, "optimizer.weight_decay": 5e-4}
-
 TRIALS: dict[str, dict[str, Any]] = {
-    "plain": _PLAIN,
-    "sgd": _PLAIN | _SGD,
-    "turns_head": _LINEAR | _WEAK_DECAY | {"model.joint_labels": False, "model.head_layers": 1},
-    "joint": _LINEAR | _WEAK_DECAY,
-    "cosine": _NO_TURNS | _WEAK_DECAY,
-    "joint_cosine": _WEAK_DECAY,
-    "joint_decay": _LINEAR | {"optimizer.weight_decay": 0.2},
-    "fast": {"optimizer.weight_decay": 0.2},
-    "strong_decay": {"optimizer.weight_decay": 0.5},
-    "wide_end": _WEAK_DECAY | {"model.widths": (16, 32, 64, 256)},
+    "fast": {},
+    # Each of these takes one ingredient out. SGD's rate is the papers', raised with the batch.
+    "sgd": {
+        "optimizer.name": "sgd",
+        "optimizer.learning_rate": 0.2,
+        "optimizer.weight_decay": 5e-4,
+    },
+    "no_turns": {"views": "standard", "loss.equivariance": 0},
+    "turns_head": {"model.joint_labels": False, "model.head_layers": 1},
+    "linear": {"model.cosine_scale": None},
+    "weak_decay": {"optimizer.weight_decay": 0.05},
+    # Each of these tries something else.
+    "windows": {"views": "m16"},
+    "small_batch": {"batch_size": 128},
+    "no_jitter": {"augment.jitter": 0},
+    "sharp_cosine": {"model.cosine_scale": 20},
 }
 
 

@@ -35,7 +35,7 @@ from fsl_jax.cli.main import run
 from fsl_jax.models import conv
 from fsl_jax.training import progress
 conv.conv = conv._xla_conv  # It compiles sooner.
-hosts._LOOKS = 1
+hosts._VISIBLE_WITHIN = 1
 
 def halting(owner, name, due):
     real = getattr(owner, name)

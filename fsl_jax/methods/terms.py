@@ -87,7 +87,8 @@ class InvarianceTerm(Term):
             loss *= whole / whole.mean()
         # As in the authors' code, the bank takes the embedding before it is normalised.
         moved = self.momentum * bank[rows] + (1 - self.momentum) * embeddings[:, 0]
-        return loss, bank.at[rows].set(moved), {}
+        # Without `stop_gradient`, JAX would make the scatter a dearer one that has a derivative.
+        return loss, bank.at[rows].set(jax.lax.stop_gradient(moved)), {}
 
 
 @dataclasses.dataclass(frozen=True)
