@@ -309,7 +309,7 @@ def test_checkpoints_that_cannot_be_read_are_kept(spoil, message, copy, data_dir
 
 
 def test_a_workdir_of_version_0_1_goes_on(copy, run, data_dir):
-    """It had fewer keys, and Orbax saved the devices' arrays with no manifest."""
+    """It had fewer keys and another state, and Orbax saved device arrays with no manifest."""
     config = read(copy / "config.json")
     del config["remat"], config["init"], config["init_fingerprint"], config["devices"]["hosts"]
     for key in ("image_size", "split_seed", "resized_crop", "workers"):
@@ -320,6 +320,7 @@ def test_a_workdir_of_version_0_1_goes_on(copy, run, data_dir):
     (copy / "config.json").write_text(json.dumps(config))
     with ocp.CheckpointManager(run / "checkpoints") as manager:
         state = jax.device_put(manager.restore(30, args=ocp.args.StandardRestore()))
+    state |= state.pop("collections") | {"bank": state.pop("terms")["invariance"]}
     for name in ("checkpoints", "model"):
         shutil.rmtree(copy / name)
     with ocp.CheckpointManager(copy / "checkpoints") as manager:
@@ -375,7 +376,7 @@ def test_divergence_stops_the_run_and_is_not_saved(data_dir, tmp_path, capsys):
     [
         ("weights.safetensors", lambda b: b[:-4] + b"flip", "damaged"),
         ("model.json", lambda b: b[:100], "damaged"),
-        ("model.json", lambda b: b.replace(b'version": 1', b'version": 99'), "newer fsl-jax"),
+        ("model.json", lambda b: b.replace(b'version": 2', b'version": 99'), "newer fsl-jax"),
     ],
 )
 def test_a_bad_model_is_refused(copy, name, spoil, message):
