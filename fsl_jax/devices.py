@@ -1,6 +1,8 @@
 """Where arrays live, in what precision they are computed, and where compiled programs are kept."""
 
+import functools
 import warnings
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -53,6 +55,13 @@ def compute_dtype(name: str = "auto") -> str:
     """The dtype of activations. Parameters, statistics and losses are always float32."""
     auto = "float32" if jax.default_backend() == "cpu" else "bfloat16"
     return choose("dtype", name, {"auto": auto, "float32": "float32", "bfloat16": "bfloat16"})
+
+
+@functools.cache
+def cpu_has_bfloat16() -> bool:
+    """Whether Linux lists instructions for bfloat16 products on this x86 processor."""
+    info = Path("/proc/cpuinfo")
+    return info.exists() and "avx512_bf16" in info.read_text()
 
 
 def keep_compiled() -> None:

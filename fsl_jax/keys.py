@@ -102,7 +102,7 @@ KEYS = {
     "sampling.transformed_share": Key(0.5, _SHARE, "the chance that a single copy is transformed"),
     "cutmix.share": Key(0.0, _SHARE, "the chance that a batch's copy is mixed", _METHOD),
     "cutmix.alpha": Key(0.2, _POSITIVE, "the parameter of the Beta distribution of a box's area"),
-    "model.backbone": Key("resnet12", _NAME, "or `resnet18`, `resnet50` or `wrn28`"),
+    "model.backbone": Key("resnet12", _NAME, "or `resnet18`, `resnet50`, `wrn28` or `vit`"),
     "model.widths": Key((64, 160, 320, 640), _each(_COUNT), "the backbone's own, unless it is set"),
     "model.drop_rate": Key(0.1, _BELOW_ONE, "of the backbone's dropout and DropBlock"),
     "model.dropblock_ramp_steps": Key(40_000, _COUNT, "over which DropBlock's rate rises from 0"),

@@ -18,8 +18,8 @@ from fsl_jax.evaluation.overlap import count_seen, overlap_is_known
 from fsl_jax.evaluation.protocol import AnyProtocol, Protocol, WholeSplit, episodic
 from fsl_jax.evaluation.results import Results, result_key, write_results
 from fsl_jax.evaluation.scoring import Score, mean_and_interval, score_rows
-from fsl_jax.models.hub import IMAGENET
 from fsl_jax.models.model import Model
+from fsl_jax.models.origin import IMAGENET, WEB
 
 
 def evaluate(
@@ -66,7 +66,7 @@ def evaluate(
     first = encoder.models[0]  # It decides the default data and the support's augmentation.
     trained_on = first.origin["data"]
     size = max(each.preprocessing.image_size for each in encoder.models)
-    if (data := data or trained_on["name"]) in (IMAGENET, ""):
+    if (data := data or trained_on["name"]) in (IMAGENET, WEB, ""):
         raise InputError("say what to score this model on, with `data`.")
     fetch = str(data).startswith(tfds.PREFIX)  # TFDS data is not prepared beforehand.
     if class_depth is None and str(files.local_path(data).resolve()) == trained_on["name"]:

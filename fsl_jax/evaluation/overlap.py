@@ -6,8 +6,8 @@ import numpy as np
 
 from fsl_jax.data.split import Split, is_encoded
 from fsl_jax.data.store import Store
-from fsl_jax.models.hub import IMAGENET
 from fsl_jax.models.model import Model
+from fsl_jax.models.origin import IMAGENET, WEB
 
 _IMAGENET_SUBSETS = "mini_imagenet", "tiered_imagenet", "ilsvrc_2012"
 # A class's images are in the order of their hashes, so its first ones are the same in every copy.
@@ -45,6 +45,8 @@ def overlap_is_known(models: Sequence[Model], store: Store, source: str) -> bool
     """
     if any(IMAGENET in model.seen for model in models):
         return source in _IMAGENET_SUBSETS
+    if any(WEB in model.seen for model in models):
+        return False
     # Without a record of its images, a model's classes may be here under any names.
     unknown = ("imported" in model.origin or _hashes(model, store) is None for model in models)
     return not (store.own and any(unknown))

@@ -66,7 +66,7 @@ def make_backbone(config: ConfigDict) -> nn.Module:
         is_meant_for_it = f"model.{key}" not in KEYS or (key == "widths" and value)
         if is_meant_for_it and key not in fields:
             raise InputError(f"config.model.{key} is set, but the backbone {name} has no {key}.")
-    if name in BACKBONES.shipped and len(config.model.widths) != 4:
+    if name in BACKBONES.shipped and "widths" in fields and len(config.model.widths) != 4:
         raise InputError(f"config.model.widths must be 4 values, not {config.model.widths}.")
     try:
         return BACKBONES[name](**{key: config.model[key] for key in fields if key in config.model})

@@ -7,9 +7,16 @@ import jax
 import numpy as np
 from tqdm.auto import tqdm
 
+from fsl_jax.data.images import cores
 from fsl_jax.data.split import Images
 
-CPU_BATCH = 64  # A CPU embeds this many images at once, so a device's batch is a multiple of it.
+_SMALL_IMAGES = 64  # A CPU embeds this many at once, so a device's batch is a multiple of it.
+_LARGE_SIDE = 160
+
+
+def cpu_batch(side: int) -> int:
+    """The images that a CPU embeds at once. Of large ones, two a core are enough to keep it busy."""
+    return _SMALL_IMAGES if side < _LARGE_SIDE else min(2 * cores(), _SMALL_IMAGES)
 
 
 def embed_in_batches(embed: Callable[[Any], Any], images: Images, side: int = 0) -> np.ndarray:
@@ -18,9 +25,11 @@ def embed_in_batches(embed: Callable[[Any], Any], images: Images, side: int = 0)
     A device gets about a million pixels at a time, unless there are only a few images. The last
     batch is filled up with repeats, so that one compilation serves all batches.
     """
-    size, side = CPU_BATCH * jax.local_device_count(), max(side, *images.shape[1:3])
+    side = max(side, *images.shape[1:3])
+    size = cpu_batch(side) if jax.default_backend() == "cpu" else _SMALL_IMAGES
+    size *= jax.local_device_count()
     if len(images) > size:
-        size *= min(max(2**20 // (CPU_BATCH * side**2), 1), 16)
+        size *= min(max(2**20 // (_SMALL_IMAGES * side**2), 1), 16)
     batches, features = np.split(np.arange(len(images)), range(size, len(images), size)), []
     for rows in tqdm(batches, "embed", unit="batch", leave=False, delay=2, disable=None):
         features.append(embed(images[np.resize(rows, size)]))

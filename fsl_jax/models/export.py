@@ -12,7 +12,7 @@ import numpy as np
 import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from fsl_jax import devices, files, migrations
+from fsl_jax import files, migrations
 from fsl_jax.errors import InputError
 from fsl_jax.models.model import Model, Preprocessing
 from fsl_jax.models.network import build_network, describe_network
@@ -68,7 +68,7 @@ def read_model(folder: Path, dtype: str | None = None) -> Model:
         whole = hashlib.sha256(weights).hexdigest() == description["weights_sha256"]
         version = description["format_version"]
         architecture = migrations.architecture(description["architecture"], version)
-        network = build_network(architecture, devices.compute_dtype(dtype or origin["dtype"]))
+        network = build_network(architecture, dtype or origin["dtype"])
         preprocessing = Preprocessing(**description["preprocessing"])
         classes = tuple(description["classes"])
         mean = description["base_mean"] and np.array(description["base_mean"], np.float32)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import flax.errors
@@ -16,7 +17,8 @@ from fsl_jax import devices
 from fsl_jax.data.images import centre_crop, squash
 from fsl_jax.data.split import Images, LazyImages
 from fsl_jax.errors import InputError, brief
-from fsl_jax.models.batching import CPU_BATCH, embed_in_batches
+from fsl_jax.models.backbones.vit import VisionTransformer
+from fsl_jax.models.batching import cpu_batch, embed_in_batches
 from fsl_jax.models.network import Network, Variables
 from fsl_jax.models.origin import Origin
 
@@ -63,6 +65,8 @@ class Model:
         base_mean: the mean feature of the base classes, if known.
         margin: the gap between logits that calibrates its one-shot probabilities, if known.
         image_hashes: `Split.hashes` of images that it has learnt from, if they are known.
+        text: takes N texts to [N, D] features like those of images, if the model reads text.
+        hub_name: its name on the Hub with the commit, if it was loaded from there.
     """
 
     network: Network
@@ -73,6 +77,8 @@ class Model:
     base_mean: np.ndarray | None = dataclasses.field(default=None, repr=False)
     margin: float | None = None
     image_hashes: np.ndarray | None = dataclasses.field(default=None, repr=False)
+    text: Callable[[Sequence[str]], np.ndarray] | None = dataclasses.field(default=None, repr=False)
+    hub_name: str | None = None
 
     @property
     def seen(self) -> set[str]:
@@ -84,8 +90,14 @@ class Model:
         """Whether it has learnt to name its base classes, which an episodic method does not."""
         return "classifier" in self.network.heads and not self.origin.get("untrained_classifier")
 
+    @property
+    def is_transformer(self) -> bool:
+        return isinstance(self.network.backbone, VisionTransformer)
+
     @functools.cached_property
     def feature_width(self) -> int:
+        if self.is_transformer:  # Tracing it would take a good part of a short command's time.
+            return self.network.backbone.width
         outputs, _ = self.network.shapes(self.preprocessing.image_size)
         return outputs["features"].shape[-1]
 
@@ -102,13 +114,23 @@ class Model:
 
     def features(self, images: Images) -> np.ndarray:
         """Like `embed`, but images of any size are resized, and pixels may be floats up to 255."""
-        variables = jax.device_put(self.variables, devices.replicated(local=True))
+        variables = self.variables
+        if self.is_transformer:  # Otherwise each batch would round the same weights again.
+            variables = _with_kernels_in(self.network.dtype, variables)
+        variables = jax.device_put(variables, devices.replicated(local=True))
 
         def embed(batch: ArrayLike) -> Array:
             pixels = jax.device_put(batch, devices.batch_sharding(local=True)).astype(jnp.float32)
             return _features(self.network, self.preprocessing, variables, pixels)
 
         return embed_in_batches(embed, images, self.preprocessing.image_size)
+
+
+def _with_kernels_in(dtype: str, variables: Variables) -> Variables:
+    def rounded(path: tuple[Any, ...], leaf: Any) -> Any:
+        return leaf.astype(jnp.dtype(dtype), copy=False) if path[-1].key == "kernel" else leaf
+
+    return jax.tree.map_with_path(rounded, variables)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
@@ -124,7 +146,8 @@ def _features(
 
     def embed_pieces(pixels: Array) -> Array:
         # Pieces reuse each other's memory, which stays in the cache.
-        pieces = pixels.reshape(-1, CPU_BATCH, *pixels.shape[1:])
+        size = cpu_batch(max(preprocessing.image_size, *pixels.shape[1:3]))
+        pieces = pixels.reshape(-1, size, *pixels.shape[1:])
         return jax.lax.map(embed, pieces).reshape(len(pixels), -1)
 
     if jax.default_backend() != "cpu":

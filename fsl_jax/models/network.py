@@ -10,7 +10,9 @@ import jax.numpy as jnp
 from flax.core import FrozenDict
 from jax import Array
 
+from fsl_jax import devices
 from fsl_jax.models.backbones import BACKBONES, describe_backbone
+from fsl_jax.models.backbones.vit import VisionTransformer
 from fsl_jax.models.heads import Head, HeadSpec
 
 Variables = dict[str, Any]  # Flax's collections: "params", and others such as "batch_stats".
@@ -69,7 +71,16 @@ def build_network(architecture: dict[str, Any], dtype: str) -> Network:
     """The network that `describe_network` described."""
     arguments = {name: _hashable(value) for name, value in architecture["arguments"].items()}
     heads = {name: HeadSpec(**spec) for name, spec in architecture["heads"].items()}
-    return Network(BACKBONES[architecture["backbone"]](**arguments), heads, dtype)
+    backbone = BACKBONES[architecture["backbone"]](**arguments)
+    return Network(backbone, heads, inference_dtype(backbone, dtype))
+
+
+def inference_dtype(backbone: nn.Module, dtype: str | None) -> str:
+    """XLA has fast bfloat16 products for the CPUs that can do them, but no such convolution."""
+    only_products = isinstance(backbone, VisionTransformer)
+    if dtype in (None, "auto") and only_products and devices.cpu_has_bfloat16():
+        return "bfloat16"
+    return devices.compute_dtype(dtype or "auto")
 
 
 def _hashable(value: Any) -> Any:

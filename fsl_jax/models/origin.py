@@ -6,6 +6,9 @@ from typing import Any, NotRequired, TypedDict
 from fsl_jax.data.augment import Augment
 from fsl_jax.data.store import DataIdentity
 
+# These stand for the data and the classes of pretrained models. DINOv2's data includes ImageNet.
+IMAGENET, WEB = "all of ImageNet", "images from the web"
+
 
 class Support(TypedDict):
     """How the model's support images are augmented when it is scored."""

@@ -1,5 +1,6 @@
 """Finds what a run has saved: its checkpoints and its model."""
 
+import dataclasses
 import hashlib
 import os
 from pathlib import Path
@@ -9,6 +10,7 @@ from fsl_jax.errors import InputError
 from fsl_jax.models import hub
 from fsl_jax.models.export import DamagedModelError, read_description, read_model
 from fsl_jax.models.model import Model
+from fsl_jax.models.pretrained import read_pretrained
 
 UNFINISHED = ".unfinished"  # The file STEP.unfinished marks a checkpoint that is not whole.
 
@@ -17,19 +19,24 @@ def load_model(path: files.PathLike, *, dtype: str | None = None) -> Model:
     """Loads a model.
 
     Args:
-        path: a workdir, an exported model folder, or `hf:OWNER/NAME` on the Hugging Face Hub.
+        path: a workdir, an exported model folder, `hf:OWNER/NAME` on the Hugging Face Hub, or a
+            folder that transformers or timm has saved.
         dtype: the type of the activations. By default it is the one in the model's config.
     """
-    if ((folder := _model_folder(path)) / "model.json").exists():
-        return read_model(folder, dtype)
-    return hub.read_timm(str(path), folder, dtype)
+    name, folder = os.fspath(path), _model_folder(path)
+    exported = (folder / "model.json").exists()
+    model = read_model(folder, dtype) if exported else read_pretrained(name, folder, dtype)
+    if name.startswith(hub.PREFIX):
+        return dataclasses.replace(model, hub_name=hub.pinned(name, folder))
+    return model
 
 
 def weights_sha256(path: files.PathLike) -> str | None:
     """The fingerprint of the model that `load_model(path)` gives."""
     if ((folder := _model_folder(path)) / "model.json").exists():
         return read_description(folder).get("weights_sha256")
-    return hashlib.sha256((folder / "model.safetensors").read_bytes()).hexdigest()
+    with (folder / "model.safetensors").open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def saved_steps(workdir: Path) -> list[int]:
@@ -57,6 +64,8 @@ def _model_folder(name: files.PathLike) -> Path:
     if (path := files.any_path(name)).suffix == ".pth":
         raise InputError(f"{path} is PyTorch's. Run `fsl-jax convert` on it first.")
     if (path / "model.json").is_file():
+        return path
+    if not files.is_remote(path) and (path / "model.safetensors").is_file():
         return path
     if (path / "model" / "model.json").is_file():
         step = read_description(path / "model")["origin"]["step"]

@@ -12,12 +12,13 @@ import flax.linen as nn
 from fsl_jax.models.backbones.resnet12 import ResNet12
 from fsl_jax.models.backbones.resnet18 import ResNet18
 from fsl_jax.models.backbones.resnet50 import ResNet50
+from fsl_jax.models.backbones.vit import VisionTransformer
 from fsl_jax.models.backbones.wrn28 import WideResNet28
 from fsl_jax.plugins import Registry
 
 BACKBONES = Registry[type[nn.Module]](
     "backbone",
-    {"resnet12": ResNet12, "resnet18": ResNet18, "resnet50": ResNet50, "wrn28": WideResNet28},
+    {"resnet12": ResNet12, "resnet18": ResNet18, "resnet50": ResNet50, "wrn28": WideResNet28, "vit": VisionTransformer},
 )
 
 
