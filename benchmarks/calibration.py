@@ -34,8 +34,8 @@ def error(logits: np.ndarray, truth: np.ndarray) -> float:
 
 def measure(fitted: FewShotClassifier, name: str, shots: tuple[int, ...]) -> list[float]:
     """The accuracy, and the error before and after calibration, over 200 tasks of its images."""
-    features = fitted.features_.reshape(len(fitted.classes_), _IMAGES, -1)
-    solver, margins = fitted.solver_._replace(name=name), [fitted.encoder_.models[0].margin]
+    features = fitted.learner_.features.reshape(len(fitted.classes_), _IMAGES, -1)
+    solver, margins = fitted.learner_.solver._replace(name=name), [fitted.encoder_.models[0].margin]
     rng, ways, raw, calibrated = np.random.default_rng(0), len(shots), [], []
     labels, truth = np.arange(ways).repeat(shots), np.tile(np.arange(ways).repeat(_QUERIES), 200)
     for _ in range(200):
@@ -54,7 +54,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("models", nargs="+")
     parser.add_argument("--split", default="val")
-    parser.add_argument("--classifiers", nargs="+", default=["cosine", DEFAULT_CLASSIFIER])
+    parser.add_argument("--classifiers", nargs="+", default=["lda", DEFAULT_CLASSIFIER])
     args = parser.parse_args()
     split = open_data("cifar_fs", None).split(args.split).first(_IMAGES)
     print("| Model | Classifier | Task | Accuracy | Error, raw | Calibrated |")

@@ -33,6 +33,17 @@ _SCHEDULES: dict[str, Schedule] = {
     "meta_dataset": (90, (30, 60)),
 }
 
+_FINE_TUNING: dict[str, Any] = {
+    "epochs": 5,
+    "optimizer.name": "adamw",
+    "optimizer.learning_rate": 1e-3,
+    "optimizer.backbone_factor": 0.02,
+    "optimizer.weight_decay": 0.01,
+    "optimizer.schedule": "linear",
+    "optimizer.warmup_share": 0.2,
+}
+_HUB_IMAGE_SIZE = 224
+
 
 def data_name(argument: str) -> str:
     """The DATA of `DATA[,OPTION...]`. A folder's or a CSV file's name may have commas in it."""
@@ -54,16 +65,26 @@ class _Rule(NamedTuple):
     """An operation of a `FieldReference`."""
 
     fn: Callable[..., Any]
-    args: list[FieldReference]
+    args: list[Any]
 
 
 def _following(source: FieldReference, rule: Callable[[Any], Any], kind: type) -> FieldReference:
     """A value that is `rule(source)`, whatever `source` becomes, until it is set itself."""
-    return FieldReference(kind(), op=_Rule(functools.partial(_apply, rule), [source]))
+    # Among the operation's own arguments, a source of None would skip the rule.
+    return FieldReference(kind(), op=_Rule(functools.partial(_apply, rule, source), []))
 
 
-def _apply(rule: Callable[[Any], Any], _: Any, value: Any) -> Any:
-    return rule(value)
+def _apply(rule: Callable[[Any], Any], source: FieldReference, _: Any) -> Any:
+    return rule(source.get())
+
+
+def _if_set(switch: FieldReference, value: Any, otherwise: FieldReference) -> FieldReference:
+    """A value that follows `switch`, until it is set itself."""
+    return FieldReference(otherwise.get(), op=_Rule(_pick, [switch, value, otherwise]))
+
+
+def _pick(_: Any, switch: Any, value: Any, otherwise: Any) -> Any:
+    return value if switch else otherwise
 
 
 def _padding(size: int) -> int:
@@ -151,12 +172,31 @@ def small(c: ConfigDict) -> None:
     c.eval.every = 2
 
 
+def _allow_fine_tuning(c: ConfigDict) -> None:
+    """The settings for training from scratch would wipe out much of what `init` has learnt."""
+    c.fine_tune = _following(c.get_ref("init"), bool, bool)
+    settings = dict(_FINE_TUNING)
+    if not is_benchmark(c.data.name):  # A folder may have few images.
+        is_from_hub = _following(c.get_ref("init"), _is_from_hub, bool)
+        size = _if_set(is_from_hub, _HUB_IMAGE_SIZE, FieldReference(c.data.image_size))
+        settings |= {"batch_size": 16, "data.image_size": size}
+    for name, value in settings.items():
+        group, _, leaf = name.rpartition(".")
+        node = c[group] if group else c
+        node[leaf] = _if_set(c.get_ref("fine_tune"), value, copy.copy(node.get_ref(leaf)))
+
+
+def _is_from_hub(init: str | None) -> bool:
+    return str(init).startswith("hf:")
+
+
 def with_options(c: ConfigDict, argument: str, *own: Callable[[ConfigDict], None]) -> ConfigDict:
     """Applies the options that `DATA[,OPTION...]` names: the common ones, or a config's `own`."""
     # In the order in which they apply: `small` shrinks whatever the others chose.
     options = {option.__name__: option for option in (resnet18, wrn28, logits_only, *own, small)}
     names = argument.removeprefix(data_name(argument)).split(",")[1:]
     chosen = [choose("config option", name, options) for name in names]
+    _allow_fine_tuning(c)
     for option in options.values():
         if option in chosen:
             option(c)

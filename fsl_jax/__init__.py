@@ -17,7 +17,7 @@ _MODULES = {
     "FewShotClassifier": "apps.classify.estimator",
     "classify": "apps.classify.commands",
     "convert": "apps.convert",
-    "embed": "apps.classify.commands",
+    "embed": "apps.classify.embed",
     "evaluate": "evaluation.evaluate",
     "fit": "training.fit",
     "join_hosts": "hosts",
@@ -36,7 +36,7 @@ __all__ = ["InputError", *_MODULES]
 
 if TYPE_CHECKING:
     from fsl_jax.apps.classify.commands import classify as classify
-    from fsl_jax.apps.classify.commands import embed as embed
+    from fsl_jax.apps.classify.embed import embed as embed
     from fsl_jax.apps.classify.estimator import FewShotClassifier as FewShotClassifier
     from fsl_jax.apps.convert import convert as convert
     from fsl_jax.apps.report.report import report as report

@@ -70,3 +70,17 @@ def trained_alike(one: Any, other: Any) -> bool:
 def scored_duplicates(results: Any) -> bool:
     """Whether results on a user's images are 0.2.0's, which did not leave out duplicate images."""
     return "overlap_known" not in results["data"]
+
+
+def classifier(description: dict[str, Any]) -> dict[str, Any]:
+    """A `classifier.json`. One of version 1 keeps giving the probabilities that it gave."""
+    if description["format_version"] >= 2:
+        return description
+    calibration = zip(("scale", "accuracy", "held_out"), description["calibration"], strict=True)
+    return description | {
+        "models": [None] * description["models"],
+        "settings": description["settings"] | {"names": False},
+        "calibration": dict(calibration),
+        "even_out": False,
+        "doubts_strangers": False,
+    }

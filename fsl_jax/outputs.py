@@ -36,6 +36,14 @@ def check(path: Path, inputs: Iterable[files.PathLike] = ()) -> None:
     files.make_folder(path.parent)
 
 
+def checked(path: files.PathLike, suffix: str, *inputs: files.PathLike) -> Path:
+    """A local output, after `check`. The suffix keeps it from replacing an image or a model."""
+    if (place := files.local_path(path)).is_dir() or place.suffix.lower() != suffix:
+        raise InputError(f"the output {place} must end in {suffix}, and be no folder.")
+    check(place, map(files.local_path, inputs))
+    return place
+
+
 def write(path: Path, content: bytes) -> None:
     if path.exists() and path.read_bytes() != content:
         keep_earlier(path)

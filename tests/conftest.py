@@ -4,6 +4,7 @@ import socket
 import jax
 import pytest
 from helpers import write_binary_archive
+from huggingface_hub import constants
 
 import fsl_jax
 from fsl_jax.cli.main import main
@@ -21,8 +22,10 @@ def closed_url():
 
 @pytest.fixture(autouse=True)
 def isolated(monkeypatch, tmp_path, closed_url):
-    """No test touches the user's data folder or the real download."""
+    """No test touches the user's data folder, their cache or the real download."""
     monkeypatch.setenv("FSL_JAX_DATA", str(tmp_path / "data"))
+    monkeypatch.setenv("HF_HOME", constants.HF_HOME)  # Downloaded models stay where they are.
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / ".cache"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr(download, "CIFAR100_URL", closed_url)
 

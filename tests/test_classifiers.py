@@ -177,7 +177,7 @@ def test_views_centring_and_ensembles():
 def test_confidence_matches_accuracy_on_hard_and_easy_tasks(name, width):
     labels, solver = np.arange(4200) % 5, Solver(name, centre=True)
     x = features(np.random.default_rng(0), labels, width).astype(np.float32)
-    scale, cross_validated, count = calibrate(solver, x[:200], labels[:200], [None])
+    scale, cross_validated, count, *_ = calibrate(solver, x[:200], labels[:200], [None])
     probabilities = softmax(scale * solver.logits(x[:200], labels[:200], x[200:], ways=5), axis=1)
     accuracy = np.mean(probabilities.argmax(axis=1) == labels[200:])
     assert probabilities.max(axis=1).mean() == pytest.approx(accuracy, abs=0.07)
@@ -201,4 +201,4 @@ def test_the_margin_of_some_classes_calibrates_one_shot_tasks_on_others(width):
 
 def test_only_images_with_a_classmate_are_cross_validated():
     assert calibrate(Solver("cosine"), SUPPORT, LABELS, [None]).held_out == 12
-    assert calibrate(Solver("cosine"), SUPPORT[:4], np.arange(4), [None])[1:] == (None, 0)
+    assert calibrate(Solver("cosine"), SUPPORT[:4], np.arange(4), [None])[1:3] == (None, 0)

@@ -22,6 +22,11 @@ REPOSITORIES = {
         "pytorch_model.bin": b"pickle",
     },
     "vit": {"config.json": TIMM, "model.safetensors": b"weights"},
+    "dino": {
+        "config.json": b'{"model_type": "dinov2"}',
+        "preprocessor_config.json": b"{}",
+        "model.safetensors": b"weights",
+    },
     "no_weights": {"model.json": b"{}"},
 }
 
@@ -35,7 +40,8 @@ def content_at(path):
             ]
             return json.dumps(entries).encode()
         if path.startswith(f"/api/models/mine/{name}"):
-            return json.dumps({"id": f"mine/{name}", "sha": COMMIT}).encode()
+            sizes = [{"rfilename": file, "size": 10**6 * len(x)} for file, x in stored.items()]
+            return json.dumps({"id": f"mine/{name}", "sha": COMMIT, "siblings": sizes}).encode()
         if path.startswith(folder := f"/mine/{name}/resolve/{COMMIT}/"):
             return stored[path.removeprefix(folder)]
     return None
@@ -84,6 +90,15 @@ def test_in_an_outage_one_request_decides_and_the_cache_serves(server):
     with pytest.raises(ConnectionError, match="Check the connection"):
         hub.download("hf:mine/other")
     assert len(server.asked) == 2
+
+
+def test_a_pretrained_model_names_its_size_and_then_needs_no_request(server, capsys):
+    folder = hub.download("hf:mine/dino")
+    assert "Downloading hf:mine/dino (9 MB)" in capsys.readouterr().err
+    server.asked = []
+    assert hub.pinned("hf:mine/dino", folder) == f"hf:mine/dino@{COMMIT}"
+    assert hub.download("hf:mine/dino") == hub.download(f"hf:mine/dino@{COMMIT}") == folder
+    assert not server.asked
 
 
 def test_no_code_or_pickle_is_fetched_and_a_cached_model_loads_quietly(server, capsys):

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from helpers import relative_error
+from huggingface_hub import ModelInfo
 from oracle import inputs
 from PIL import Image
 from test_oracle import EXPECTED, THEIR_OUTPUTS
@@ -90,7 +91,8 @@ def repositories(tmp_path_factory):
 @pytest.fixture
 def hub(repositories, monkeypatch):
     monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda name, **_: repositories / name)
-    monkeypatch.setattr(huggingface_hub.HfApi, "model_info", lambda *_, **__: None)
+    monkeypatch.setattr("fsl_jax.models.hub.pinned", lambda name, _: name)
+    monkeypatch.setattr(huggingface_hub.HfApi, "model_info", lambda *_, **__: ModelInfo(id=""))
     return repositories
 
 

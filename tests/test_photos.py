@@ -18,7 +18,6 @@ from sklearn.model_selection import cross_val_score
 
 import fsl_jax
 from fsl_jax import FewShotClassifier
-from fsl_jax.apps.classify import contact_sheet as sheet
 from fsl_jax.apps.classify import reading
 from fsl_jax.apps.report.matching import published_rows
 from fsl_jax.cli.main import main
@@ -82,11 +81,11 @@ class Page(html.parser.HTMLParser):
         self.texts.append(text)
 
 
-def test_classify(model, photos, tmp_path, capsys, monkeypatch):
+def test_classify(model, photos, capsys, monkeypatch):
     monkeypatch.setattr(reading, "_CHUNK", 1)
-    assert main(["classify", f"--model={model}", *photos, "--sheet=sheet.html"]) == 0
+    assert main(["classify", f"--model={model}", *photos]) == 0
     out, err = capsys.readouterr()
-    assert "Cross-validated accuracy on 5 of them: 100.0%" in out
+    assert "accuracy on" not in out  # Five images are too few to tell.
     assert all(name in err for name in ("75 <i>.jpg", "raw.dng", "no photos yet"))
     rows, names = read_table(), ["'=SUM(A1)", *list(COLOURS)[1:]]
     broken = rows.pop(3)
@@ -98,18 +97,6 @@ def test_classify(model, photos, tmp_path, capsys, monkeypatch):
         probabilities = [float(row[f"probability{rank}"]) for rank in ("", "_2", "_3")]
         assert probabilities == sorted(probabilities, reverse=True)
         assert (probabilities[0] > 0.9, sum(probabilities)) == (True, pytest.approx(1, abs=1e-3))
-    page = Page(tmp_path / "sheet.html")
-    assert len(page.pictures) == 6 + 6
-    assert not page.tags & {"script", "i"}
-    assert {f"{name} (2)" for name in COLOURS} <= set(page.texts)
-
-
-def test_a_crowded_sheet_keeps_both_ends(monkeypatch):
-    monkeypatch.setattr(sheet, "_SHOWN", 4)
-    thumbnails = sheet.Sheet([sheet.LabelledImage(None, "a", "", "")])
-    for n in np.random.default_rng(0).permutation(50):
-        thumbnails.add(str(n), "a", n / 50)
-    assert [path for _, path in thumbnails._kept["a"]] == ["49", "48", "1", "0"]
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,7 @@ from fsl_jax.evaluation import encoder
 from fsl_jax.evaluation.episodes import sample_episodes, unbalanced_queries
 from fsl_jax.evaluation.overlap import training_hashes
 from fsl_jax.evaluation.protocol import Protocol
-from fsl_jax.models.hub import IMAGENET
+from fsl_jax.models.origin import IMAGENET
 from fsl_jax.scratch import scratch_folder
 
 pytestmark = pytest.mark.usefixtures("quick_compiler")
@@ -87,7 +87,7 @@ def test_a_zooming_models_second_view_is_the_mirrored_middle_of_a_photo():
     images = [Image.fromarray(each).resize((SIDE, SIDE)) for each in noise(2)[:, :5, :5]]
     middles = [ImageOps.crop(each, 2).resize((SIDE, SIDE), Image.BICUBIC) for each in images]
     expected = (np.float32(images) + np.float32(middles)[:, :, ::-1]) / 2
-    features = FewShotClassifier(model).fit(images, [0, 1]).features_
+    features = FewShotClassifier(model).fit(images, [0, 1]).learner_.features
     np.testing.assert_allclose(255 * (features - 0.01), expected.reshape(2, -1), atol=1)
 
 

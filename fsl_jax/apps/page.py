@@ -2,7 +2,6 @@
 
 import base64
 import io
-from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -15,20 +14,23 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters["file_name"] = lambda path: Path(path).name
 
 
 def render(template: str, **values: Any) -> bytes:
     return _TEMPLATES.get_template(template).render(values).encode(errors="backslashreplace")
 
 
-def data_url(content: io.BytesIO, kind: str) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
+def data_url(content: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def small_jpeg(image: Image.Image, side: int, quality: int) -> bytes:
+    """A small copy, without the photo's metadata, such as where it was taken."""
+    image.thumbnail((side, side))
+    image.info.clear()
+    image.save(content := io.BytesIO(), "JPEG", quality=quality)
+    return content.getvalue()
 
 
 def thumbnail(image: Image.Image) -> str:
-    """The URL of a small copy, without the photo's metadata, such as where it was taken."""
-    image.thumbnail((192, 192))
-    image.info.clear()
-    image.save(content := io.BytesIO(), "JPEG", quality=88)
-    return data_url(content, "jpeg")
+    return data_url(small_jpeg(image, 192, quality=88), "jpeg")

@@ -2,13 +2,12 @@
 
 import argparse
 
-MODEL = "a workdir, a model folder, or a name such as hf:timm/resnet18.a1_in1k"
+MODEL = "a workdir, a model folder, or a name such as hf:facebook/dinov2-small"
 
 
-def add_arguments(parser: argparse.ArgumentParser, defaults: str) -> None:
-    parser.add_argument(
-        "--model", required=True, action="append", help=f"{MODEL}; repeat it for an ensemble"
-    )
+def add_arguments(parser: argparse.ArgumentParser, defaults: str) -> argparse._ArgumentGroup:
+    """Returns the group of the classifier's flags."""
+    parser.add_argument("--model", action="append", help=f"{MODEL}; repeat it for an ensemble")
     parser.add_argument(
         "--class_depth",
         type=int,
@@ -20,8 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser, defaults: str) -> None:
     group.add_argument(
         "--classifier",
         metavar="NAME",
-        help="logistic_regression, prototypes, nearest_neighbour, cosine, sklearn_logistic, "
-        "sklearn_svm, or the transductive soft_kmeans",
+        help="logistic_regression, prototypes, nearest_neighbour, cosine, ridge, lda, "
+        "sklearn_logistic, sklearn_svm, or the transductive soft_kmeans",
     )
     group.add_argument(
         "--centre",
@@ -29,3 +28,13 @@ def add_arguments(parser: argparse.ArgumentParser, defaults: str) -> None:
         help="subtract the base classes' mean feature, or the support's if the model has none",
     )
     group.add_argument("--views", type=int, metavar="N", help="average each image over N views")
+    return group
+
+
+def add_cache(flags: argparse._ActionsContainer) -> None:
+    flags.add_argument(
+        "--cache",
+        action=argparse.BooleanOptionalAction,
+        default=argparse.SUPPRESS,
+        help="keep each file's features, so that none is embedded twice (default: on)",
+    )

@@ -23,6 +23,24 @@ def format_results(results: Results) -> str:
     return "\n".join(lines)
 
 
+def format_confusions(confusions: dict[str, dict[str | None, int]], classes: list[str]) -> str:
+    """Each true class's accuracy, and the wrong answers that it was given most."""
+    if not confusions:
+        return "The truth labels only photos of the support, so there is no accuracy to measure."
+    lines, right, total, width = [], 0, 0, max(map(len, confusions))
+    for true, answers in confusions.items():
+        wanted = true if true in classes else None  # A stranger is right to get no label.
+        hits, count = answers.get(wanted, 0), sum(answers.values())
+        wrong = [f"{name or 'no label'} ({n:,})" for name, n in answers.items() if name != wanted]
+        notes = [] if wanted else ["not one of the classes"]
+        notes += [f"taken for {', '.join(wrong[:5])}{', …' * (len(wrong) > 5)}"] if wrong else []
+        lines.append(
+            f"  {true:{width}}  {hits / count:6.1%} of {count:<5,} {'; '.join(notes)}".rstrip()
+        )
+        right, total = right + hits, total + count
+    return "\n".join([f"Accuracy on {total:,} images with a truth: {right / total:.1%}", *lines])
+
+
 def _error_rate(results: Results) -> list[str]:
     data, (row,) = results["data"], results["scores"]
     return [

@@ -3,7 +3,7 @@
 import argparse
 
 import fsl_jax
-from fsl_jax.cli.choices import MODEL
+from fsl_jax.cli.choices import MODEL, add_cache
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -11,6 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--model", required=True, help=MODEL)
     add("--images", required=True, metavar="FOLDER_OR_FILE")
     add("--output", required=True, metavar="FILE.npz", help="arrays `paths` and `features`")
+    add_cache(parser)
 
 
 def run(args: argparse.Namespace) -> None:

@@ -30,6 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    if not args.model:
+        raise fsl_jax.InputError("give the `model` to score.")
     if "classifier" in args:
         args.classifier = args.classifier.split(",")
     print(format_results(fsl_jax.evaluate(**vars(args))))

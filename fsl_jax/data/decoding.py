@@ -28,20 +28,23 @@ _NATIVE = {"I;16BS": "I;16NS", "I;32BS": "I;32NS", "F;32BF": "F;32NF"}
 _STACK = "fsl_jax.stack"  # The key in `Image.info` that marks the first of several pages.
 
 
-def open_rgb(name: str, content: bytes | None = None) -> Image.Image:
-    """Decodes `content`, or else the file at `name`, to an upright and opaque 8-bit image."""
+def open_rgb(name: str, content: bytes | None = None, enough: int | None = None) -> Image.Image:
+    """Decodes `content`, or else the file at `name`, to an upright and opaque 8-bit image.
+
+    With `enough`, a JPEG is decoded at the smallest scale that leaves each side so many pixels.
+    """
     try:
         # Given a name, Pillow would map the file, and garble a rotated uncompressed TIFF.
         with Path(name).open("rb") if content is None else io.BytesIO(content) as file:
-            return _decode(name, file)
+            return _decode(name, file, enough)
     except OSError as error:
         raise InputError(f"cannot read {name}: {error.strerror}. Replace it.") from error
 
 
-def open_any(image: Any, called: str = "an image") -> Image.Image:
+def open_any(image: Any, called: str = "an image", enough: int | None = None) -> Image.Image:
     """Like `open_rgb`, for a path, a Pillow image or a uint8 array. Errors call it `called`."""
     if isinstance(image, str | os.PathLike):
-        return open_rgb(os.fspath(image))
+        return open_rgb(os.fspath(image), enough=enough)
     if isinstance(image, Image.Image):
         # A TIFF that is not loaded yet is opened again, because Pillow would map it by its name.
         unread = image.format == "TIFF" and getattr(image, "tile", None) and not image.tell()
@@ -67,11 +70,13 @@ def is_stack(image: Image.Image) -> bool:
     return bool(image.info.get(_STACK))
 
 
-def _decode(name: str, file: IO[bytes]) -> Image.Image:
+def _decode(name: str, file: IO[bytes], enough: int | None) -> Image.Image:
     try:
         image = Image.open(file, formats=_formats())
         if image.width * image.height > MAX_PIXELS:
             raise Image.DecompressionBombError
+        if enough:
+            image.draft(None, (enough, enough))
         if image.width * image.height > _HALVED_PIXELS:
             image.draft(None, (image.width // 2, image.height // 2))
         stack = _has_more_pages(image)

@@ -15,7 +15,11 @@ _MOST_LISTED = 200  # No more classes than this are printed.
 
 
 def list_labelled(
-    source: Path, *, class_depth: int | None = None, tree: Tree | None = None
+    source: Path,
+    *,
+    class_depth: int | None = None,
+    tree: Tree | None = None,
+    one_class: bool = False,
 ) -> list[LabelledImage]:
     """The labelled images of a folder or a CSV file. It says what it merges or leaves out.
 
@@ -23,6 +27,7 @@ def list_labelled(
         class_depth: the levels of folders that make up a class's name. None stands for one.
             Folders that look like splits are refused, unless it is given as 1.
         tree: the files of the folder, if only some of them count.
+        one_class: whether one class is enough, because other labels will be added.
     """
     if class_depth is not None and class_depth < 1:
         raise InputError(f"the class depth must be 1 or more, not {class_depth}.")
@@ -34,7 +39,7 @@ def list_labelled(
         pictures = label_csv.list_pictures(source)
     for split in {picture.split for picture in pictures}:
         refuse_near_names({each.label for each in pictures if each.split == split}, str(source))
-    if len(names := {picture.label for picture in pictures}) == 1:
+    if len(names := {picture.label for picture in pictures}) == 1 and not one_class:
         raise InputError(
             f"found one class in {source}, '{min(names)}', and it takes two or more. "
             + (folders.how_to_label(source) if source.is_dir() else "Label another class too.")

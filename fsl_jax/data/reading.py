@@ -20,7 +20,7 @@ from fsl_jax.errors import InputError, log, some
 _BLANK = 2  # The range of values that compression may give an image of a single grey.
 
 
-class _ImageRecord(NamedTuple):
+class ImageRecord(NamedTuple):
     """What is remembered of an image that was read."""
 
     name: str
@@ -35,18 +35,22 @@ class ImageReader:
 
     fits: Sequence[Callable[[Image.Image], np.ndarray]]  # One for each model.
     side: int | None = None  # If it is set, only squares of that size are taken.
-    seen: list[_ImageRecord] = dataclasses.field(default_factory=list)
+    enough: int | None = None  # If it is set, a JPEG may be decoded at a scale down to this side.
+    seen: list[ImageRecord] = dataclasses.field(default_factory=list)
     errors: list[str] = dataclasses.field(default_factory=list)
 
     def read(self, images: Iterable[Any]) -> Iterator[list[np.ndarray] | str]:
         """For each picture, path, Pillow image or array, yields each fit's pixels or an error."""
-        for result in decode_each(self._decode, enumerate(images)):
-            if isinstance(result, str):
-                self.errors.append(result)
-                yield result
-            else:
-                self.seen.append(result[0])
-                yield result[1]
+        for result in decode_each(self.decode, enumerate(images)):
+            self.note(result if isinstance(result, str) else result[0])
+            yield result if isinstance(result, str) else result[1]
+
+    def note(self, outcome: ImageRecord | str) -> None:
+        """Remembers the next image, or the error in its place."""
+        if isinstance(outcome, str):
+            self.errors.append(outcome)
+        else:
+            self.seen.append(outcome)
 
     def refuse_errors(self) -> None:
         """Names every image that could not be read, so that one run finds them all."""
@@ -94,16 +98,17 @@ class ImageReader:
         }
         return self.notes() + [f"{what}: {some(names)}" for what, names in found.items() if names]
 
-    def _decode(self, item: tuple[int, Any]) -> tuple[_ImageRecord, list[np.ndarray]] | str:
+    def decode(self, item: tuple[int, Any]) -> tuple[ImageRecord, list[np.ndarray]] | str:
+        """Reads an image that comes with its place in the list. It remembers nothing."""
         number, image = item
         try:
             if isinstance(image, LabelledImage):
                 content = image.fetch() if image.fetch else None
-                name, opened = image.path, open_rgb(image.path, content)
+                name, opened = image.path, open_rgb(image.path, content, self.enough)
             else:
                 named = isinstance(image, str | os.PathLike)
                 name = os.fspath(image) if named else f"image {number}"
-                opened = open_any(image, name)
+                opened = open_any(image, name, self.enough)
         except InputError as error:
             return str(error)
         if self.side and opened.size != (self.side, self.side):
@@ -111,7 +116,7 @@ class ImageReader:
             return f"{name} is {size} px, not {self.side}×{self.side}. Replace it."
         pixels = [fit(opened) for fit in self.fits]
         digest, blank = hashlib.sha256(pixels[0].tobytes()).digest(), np.ptp(pixels[0]) <= _BLANK
-        return _ImageRecord(name, digest, bool(blank), is_stack(opened)), pixels
+        return ImageRecord(name, digest, bool(blank), is_stack(opened)), pixels
 
 
 def read_pictures(

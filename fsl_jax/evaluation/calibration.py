@@ -5,6 +5,7 @@ images themselves. The prior scale makes it equal to the model's `margin`, which
 validation classes, so it needs no held-out image. Cross-validation then adjusts the scale.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -19,12 +20,16 @@ FOLDS = 5
 _DEFAULT_MARGIN = 6.0  # A weak model's margin is about 3, and a strong one's about 9.
 _SHOTS_EXPONENT = -0.1  # The best margin is proportional to this power of the number of shots.
 _PRIOR_STD = 0.5  # The standard deviation of the prior on the scale's logarithm.
+# An accuracy on fewer images, or on fewer of the classes, says little about the whole task.
+_FEWEST_IMAGES, _LEAST_SHARE_OF_CLASSES = 10, 0.8
 
 
 class Calibration(NamedTuple):
     scale: float
     accuracy: float | None  # It is cross-validated, in percent. None if no image can be held out.
     held_out: int  # The number of images that the accuracy is measured on.
+    interval: tuple[float, float] | None = None  # The accuracy's, unless it would mislead.
+    change: float = 1.0  # The factor by which cross-validation has changed the prior scale.
 
 
 def calibrate(
@@ -33,17 +38,16 @@ def calibrate(
     labels: np.ndarray,
     margins: Sequence[float | None],
     shared: np.ndarray | bool = False,
+    added: np.ndarray | float = 0,
 ) -> Calibration:
     """Finds the scale for [N, D] support features, labels that count from 0, and models' margins.
 
     An image that is `shared` between classes is never held out, since its copy would stay in.
+    `added` is a term of the support's scaled logits, [N, ways], that the `change` applies to.
     """
     counts = np.bincount(labels)
     margin = float(np.mean([each or _DEFAULT_MARGIN for each in margins]))
-    # A class's images go to the folds in turn. The only image of a class is never held out.
-    places = np.empty_like(labels)
-    places[labels.argsort(kind="stable")] = np.arange(len(labels))
-    folds = np.where((counts[labels] > 1) & np.logical_not(shared), places % FOLDS, -1)
+    folds = assign_folds(labels, shared)
 
     def fit_without(held_out: np.ndarray) -> tuple[np.ndarray, float]:
         """Fits the other images. Returns every image's logits, and the prior scale."""
@@ -57,7 +61,7 @@ def calibrate(
     for fold in np.unique(folds[folds >= 0]):
         logits, scale = fit_without(folds == fold)
         scaled[folds == fold] = scale * logits[folds == fold]
-    scaled, truth = scaled[folds >= 0], labels[folds >= 0]
+    scaled, truth = (scaled + added)[folds >= 0], labels[folds >= 0]
     weights = 1 / counts[truth]  # Each class counts the same, however many images it has.
 
     def negative_log_posterior(change: float) -> float:
@@ -66,7 +70,25 @@ def calibrate(
 
     change = minimize_scalar(negative_log_posterior, bounds=(-5, 5), method="bounded").x
     accuracy = 100 * float(np.average(scaled.argmax(axis=1) == truth, weights=weights))
-    return Calibration(prior * float(np.exp(change)), accuracy, len(truth))
+    factor, interval = float(np.exp(change)), None
+    if len(truth) >= _FEWEST_IMAGES and len(set(truth)) >= _LEAST_SHARE_OF_CLASSES * len(counts):
+        interval = _wilson(accuracy / 100, float(weights.sum() ** 2 / (weights**2).sum()))
+    return Calibration(prior * factor, accuracy, len(truth), interval, factor)
+
+
+def assign_folds(labels: np.ndarray, shared: np.ndarray | bool = False) -> np.ndarray:
+    """A class's images go to the folds in turn. Its only image, or a `shared` one, gets -1."""
+    places = np.empty_like(labels)
+    places[labels.argsort(kind="stable")] = np.arange(len(labels))
+    return np.where((np.bincount(labels)[labels] > 1) & np.logical_not(shared), places % FOLDS, -1)
+
+
+def _wilson(share: float, count: float) -> tuple[float, float]:
+    """Wilson's 95% interval in percent, from the effective number of weighted images."""
+    spare = 1.96**2 / count
+    half = math.sqrt(spare * share * (1 - share) + spare**2 / 4)
+    low, high = (100 * (share + spare / 2 + each) / (1 + spare) for each in (-half, half))
+    return max(low, 0.0), min(high, 100.0)
 
 
 def best_margin(features: np.ndarray, counts: np.ndarray) -> float | None:

@@ -14,7 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from fsl_jax.evaluation.linear import lda, ridge
 from fsl_jax.evaluation.logistic import logistic_regression
+from fsl_jax.evaluation.means import class_means, mask_absent
 from fsl_jax.models.heads import unit
 from fsl_jax.plugins import Registry
 
@@ -48,16 +50,6 @@ def soft_kmeans(support: Array, labels: Array, query: Array, *, ways: int) -> Ar
     return lax.fori_loop(0, _KMEANS_ROUNDS, refine, cosine(support, labels, query, ways=ways))
 
 
-def class_means(support: Array, labels: Array, ways: int) -> Array:
-    counts = jax.ops.segment_sum(jnp.ones(len(labels)), labels, ways)
-    return jax.ops.segment_sum(support, labels, ways) / counts.clip(min=1)[:, None]
-
-
-def mask_absent(labels: Array, ways: int) -> Array:
-    """A term for the logits: 0 for a class that has examples, and otherwise -inf."""
-    return jnp.where((labels[:, None] == jnp.arange(ways)).any(axis=0), 0, -jnp.inf)
-
-
 def _scikit_learn(kind: str, support: Any, labels: Any, query: Any, *, ways: int) -> np.ndarray:
     from sklearn import linear_model, svm  # It is slow to import.
 
@@ -78,6 +70,7 @@ class Classifier(NamedTuple):
     logits: Callable[..., Any]  # It is called as logits(support, labels, query, ways=ways).
     on_host: bool = False  # Whether it takes NumPy arrays, and is not traced by JAX.
     transductive: bool = False  # Whether a query's answer depends on the other queries.
+    takes_uneven_shots: bool = False  # Whether it favours no class for having more shots.
 
 
 DEFAULT_CLASSIFIER = "logistic_regression"
@@ -87,9 +80,11 @@ CLASSIFIERS = Registry[Classifier](
         DEFAULT_CLASSIFIER: Classifier(functools.partial(logistic_regression, c=1.0)),
         "prototypes": Classifier(prototypes),
         "nearest_neighbour": Classifier(nearest_neighbour),
-        "cosine": Classifier(cosine),
+        "cosine": Classifier(cosine, takes_uneven_shots=True),
+        "ridge": Classifier(ridge, takes_uneven_shots=True),
+        "lda": Classifier(lda, takes_uneven_shots=True),
         "sklearn_logistic": Classifier(functools.partial(_scikit_learn, "logistic"), on_host=True),
         "sklearn_svm": Classifier(functools.partial(_scikit_learn, "svm"), on_host=True),
-        "soft_kmeans": Classifier(soft_kmeans, transductive=True),
+        "soft_kmeans": Classifier(soft_kmeans, transductive=True, takes_uneven_shots=True),
     },
 )

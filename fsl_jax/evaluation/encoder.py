@@ -3,7 +3,9 @@
 import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +19,7 @@ from fsl_jax.errors import InputError
 from fsl_jax.evaluation.features import Copies, plain_features
 from fsl_jax.models.heads import Head
 from fsl_jax.models.model import Model
+from fsl_jax.models.origin import USUAL_SPREAD
 from fsl_jax.training.saved import load_model
 
 Models = Model | files.PathLike | Sequence[Model | files.PathLike]
@@ -40,7 +43,7 @@ def support_augment(model: Model, side: int) -> Augment:
 
 @dataclasses.dataclass(frozen=True)
 class Encoder:
-    """Embeds images with models. The features of several are scaled to unit length and joined.
+    """Embeds images with models. The features of several are scaled to their `lengths` and joined.
 
     Attributes:
         centre: subtract the base classes' mean. If a model has none, the solver uses the support's.
@@ -63,25 +66,63 @@ class Encoder:
         return sum(model.feature_width for model in self.models)
 
     @property
+    def columns(self) -> list[slice]:
+        """Where each model's features lie among all."""
+        ends = itertools.accumulate((model.feature_width for model in self.models), initial=0)
+        return list(itertools.starmap(slice, itertools.pairwise(ends)))
+
+    @property
+    def lengths(self) -> list[float]:
+        """Each model's length in an ensemble. One whose features lie close together gets more."""
+        spreads = (model.origin.get("spread", USUAL_SPREAD) for model in self.models)
+        return [math.sqrt(USUAL_SPREAD / spread) for spread in spreads]
+
+    @property
     def needs_support_mean(self) -> bool:
         return self.centre and any(model.base_mean is None for model in self.models)
 
-    def __call__(self, *images: Images) -> np.ndarray:
-        """The [N, D] features. Give the images once, or once for each model at its own size."""
-        parts = []
-        for model, pixels in zip(self.models, itertools.cycle(images)):
-            zoom, rows = model.origin.get("zoom") if self.photos else None, np.arange(len(pixels))
-            augments = (functools.partial(_view, model, zoom, view) for view in range(self.views))
-            views = (model.features(Copies(pixels, 1, augment, rows)) for augment in augments)
-            features = functools.reduce(np.add, views) / self.views
-            if self.centre and not self.needs_support_mean:
-                features -= model.base_mean
-            if len(self.models) > 1:
-                features /= np.linalg.norm(features, axis=1, keepdims=True).clip(min=1e-12)
-            parts.append(features)
-        if not np.isfinite(features := np.hstack(parts)).all():
+    @functools.cached_property
+    def keys(self) -> list[tuple[Any, ...]]:
+        """For each model, all that its `part` depends on, apart from the image."""
+        return [
+            (
+                model.fingerprint(),
+                self.views > 1 and (self.views, self._zoom(model), model.origin["support"]),
+            )
+            for model in self.models
+        ]
+
+    def on_device(self) -> "Encoder":
+        return dataclasses.replace(self, models=tuple(each.on_device() for each in self.models))
+
+    def __call__(self, images: Images) -> np.ndarray:
+        """The [N, D] features."""
+        return self.join([self.part(number, images) for number in range(len(self.models))])
+
+    def part(self, number: int, images: Images) -> np.ndarray:
+        """One model's features, averaged over the views."""
+        model, rows = self.models[number], np.arange(len(images))
+        augments = (
+            functools.partial(_view, model, self._zoom(model), n) for n in range(self.views)
+        )
+        views = (model.features(Copies(images, 1, augment, rows)) for augment in augments)
+        if not np.isfinite(features := functools.reduce(np.add, views) / self.views).all():
             raise FloatingPointError("the model's features are not finite, so it cannot be used.")
         return features
+
+    def join(self, parts: Sequence[np.ndarray]) -> np.ndarray:
+        """The features that are made of each model's `part`."""
+        if self.centre and not self.needs_support_mean:
+            parts = [x - model.base_mean for x, model in zip(parts, self.models, strict=True)]
+        if len(parts) > 1:
+            parts = [
+                length * x / np.linalg.norm(x, axis=1, keepdims=True).clip(min=1e-12)
+                for x, length in zip(parts, self.lengths, strict=True)
+            ]
+        return np.hstack(parts)
+
+    def _zoom(self, model: Model) -> float | None:
+        return model.origin.get("zoom") if self.photos else None
 
 
 def base_logits(model: Model, split: Split) -> np.ndarray:

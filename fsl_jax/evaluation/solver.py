@@ -10,10 +10,12 @@ import numpy as np
 from jax import Array
 
 from fsl_jax.errors import InputError
-from fsl_jax.evaluation.classifiers import CLASSIFIERS, class_means, mask_absent
+from fsl_jax.evaluation.classifiers import CLASSIFIERS
+from fsl_jax.evaluation.means import class_means, mask_absent
 from fsl_jax.models.heads import unit
 
-_QUERIES_AT_ONCE = 4096
+_VALUES_AT_ONCE = 2**26  # This bounds the features of one task's queries, and their similarities.
+_MOST_DRAWS = 64
 
 
 class Features(NamedTuple):
@@ -38,10 +40,17 @@ class Tasks(NamedTuple):
 
 
 class Solver(NamedTuple):
-    """A classifier's name, and whether features are first centred on the support's mean."""
+    """A classifier, and what is done around it.
+
+    Attributes:
+        centre: subtract the support's mean from the features.
+        even_out: in `logits`, a classifier that would favour the classes with more shots is fitted
+            to several draws with equally many of each, and its logits are averaged.
+    """
 
     name: str
     centre: bool = False
+    even_out: bool = False
 
     def solve(
         self, features: Features, tasks: Tasks, *, fixed_batch: bool = False
@@ -78,20 +87,33 @@ class Solver(NamedTuple):
         """The [Q, ways] logits of one task, from [N, D] support and [Q, D] query features."""
         support_rows, query_rows = np.arange(len(support)), np.arange(len(query))
         features = Features(support_rows, support[:, None], query_rows, query)
-        logits = np.empty((len(query), ways))
-        for start in range(0, len(query), _QUERIES_AT_ONCE):
-            rows = query_rows[start : start + _QUERIES_AT_ONCE]
-            task = Tasks(np.arange(ways)[None], support_rows[None], labels[None], rows[None])
-            (logits[rows],) = self.solve(features, task)
+        drawn = support_rows[None]
+        if self.even_out and not CLASSIFIERS[self.name].takes_uneven_shots:
+            drawn = _even_draws(labels)
+        logits, step = np.zeros((len(query), ways)), _VALUES_AT_ONCE // max(support.shape)
+        for start in range(0, len(query), step):
+            rows = query_rows[start : start + step]
+            classes, queries = (np.tile(x, (len(drawn), 1)) for x in (np.arange(ways), rows))
+            for each in self.solve(features, Tasks(classes, drawn, labels[drawn], queries)):
+                logits[rows] += each / len(drawn)
         return logits
 
     def _solve_batch(self, support: Any, labels: np.ndarray, query: Any, ways: int) -> np.ndarray:
-        classify, on_host, _ = CLASSIFIERS[self.name]
+        classify, on_host, *_ = CLASSIFIERS[self.name]
         if not on_host:
             return np.asarray(_solve_on_device(classify, self.centre, ways, support, labels, query))
         support, query = map(np.asarray, _normalise(self.centre, ways, support, labels, query))
         tasks = zip(support, labels, query, strict=True)
         return np.stack([classify(*task, ways=ways) for task in tasks])
+
+
+def _even_draws(labels: np.ndarray) -> np.ndarray:
+    """[draws, N] rows with as many of each class as the smallest has. A class's rows take turns."""
+    rows = [np.flatnonzero(labels == label) for label in np.unique(labels[labels >= 0])]
+    fewest, most = min(map(len, rows)), max(map(len, rows))
+    draws = 1 if fewest == most else min(math.ceil(4 * most / fewest), _MOST_DRAWS)
+    shuffle = np.random.default_rng(0).permutation
+    return np.hstack([np.resize(shuffle(each), (draws, fewest)) for each in rows])
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))

@@ -11,7 +11,7 @@ from fsl_jax.data.samplers import Episodes, Sampler, ShuffledBatches
 from fsl_jax.errors import InputError
 from fsl_jax.keys import KEYS
 from fsl_jax.methods.method import Method, Term, Weight
-from fsl_jax.methods.optimizers import OPTIMIZERS
+from fsl_jax.methods.optimizers import make_optimizer
 from fsl_jax.methods.schedules import learning_rate
 from fsl_jax.methods.teachers import EmaTeacher, Teacher
 from fsl_jax.methods.terms import TERMS
@@ -49,7 +49,7 @@ def make_method(config: ConfigDict, steps_per_epoch: int, frozen: Teacher | None
         backbone=make_backbone(config),
         sampler=SAMPLERS[config.sampler](config),
         terms=_weighted_terms(config, steps_per_epoch),
-        optimizer=OPTIMIZERS[config.optimizer.name](config.optimizer, schedule),
+        optimizer=make_optimizer(config.optimizer, schedule),
         views=view_set(config),
         augment=Augment(padding, config.augment.jitter, config.augment.flip),
         cutmix=cutmix if cutmix.share else None,

@@ -52,6 +52,17 @@ OPTIMIZERS = Registry[Callable[[ConfigDict, optax.Schedule], optax.GradientTrans
 )
 
 
+def make_optimizer(settings: ConfigDict, schedule: optax.Schedule) -> optax.GradientTransformation:
+    optimizer, factor = OPTIMIZERS[settings.name](settings, schedule), settings.backbone_factor
+    if factor == 1:
+        return optimizer
+
+    def is_backbone(params: Any) -> dict[str, bool]:
+        return {name: name == "backbone" for name in params}
+
+    return optax.chain(optimizer, optax.masked(optax.scale(factor), is_backbone))
+
+
 def orthogonalise(kernel: Array) -> Array:
     """Brings the singular values of a kernel, as a [fan-in, outputs] matrix, close to 1.
 

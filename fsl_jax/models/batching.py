@@ -15,7 +15,7 @@ _LARGE_SIDE = 160
 
 
 def cpu_batch(side: int) -> int:
-    """The images that a CPU embeds at once. Of large ones, two a core are enough to keep it busy."""
+    """The images that a CPU embeds at once. Of large ones, two a core keep it busy."""
     return _SMALL_IMAGES if side < _LARGE_SIDE else min(2 * cores(), _SMALL_IMAGES)
 
 

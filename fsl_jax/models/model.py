@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+import hashlib
 from typing import Any
 
 import flax.errors
@@ -17,10 +17,12 @@ from fsl_jax import devices
 from fsl_jax.data.images import centre_crop, squash
 from fsl_jax.data.split import Images, LazyImages
 from fsl_jax.errors import InputError, brief
+from fsl_jax.models.backbones import BACKBONES, describe_backbone
 from fsl_jax.models.backbones.vit import VisionTransformer
 from fsl_jax.models.batching import cpu_batch, embed_in_batches
 from fsl_jax.models.network import Network, Variables
 from fsl_jax.models.origin import Origin
+from fsl_jax.models.text import TextEncoder
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,8 +79,9 @@ class Model:
     base_mean: np.ndarray | None = dataclasses.field(default=None, repr=False)
     margin: float | None = None
     image_hashes: np.ndarray | None = dataclasses.field(default=None, repr=False)
-    text: Callable[[Sequence[str]], np.ndarray] | None = dataclasses.field(default=None, repr=False)
-    hub_name: str | None = None
+    text: TextEncoder | None = dataclasses.field(default=None, repr=False)
+    # A changed copy from `dataclasses.replace` is not the Hub's model, and does not inherit this.
+    hub_name: str | None = dataclasses.field(default=None, init=False)
 
     @property
     def seen(self) -> set[str]:
@@ -101,6 +104,27 @@ class Model:
         outputs, _ = self.network.shapes(self.preprocessing.image_size)
         return outputs["features"].shape[-1]
 
+    def fingerprint(self) -> str:
+        """A hash of all that its features depend on."""
+        backbone = describe_backbone(self.network.backbone)
+        digest = hashlib.sha256(repr((backbone, self.network.dtype, self.preprocessing)).encode())
+        if backbone["backbone"] not in BACKBONES.shipped:  # Its code may change under one name.
+            image = jax.ShapeDtypeStruct((1, *[self.preprocessing.image_size] * 2, 3), jnp.float32)
+            digest.update(
+                jax.jit(self.network.apply).lower(self.variables, image).as_text().encode()
+            )
+        for leaf in jax.tree.leaves(self.variables):
+            digest.update(np.ascontiguousarray(leaf).view(np.uint8))
+        return digest.hexdigest()
+
+    def on_device(self) -> "Model":
+        """The same model, whose `features` need not send the weights to the device at each call."""
+        variables = self.variables
+        if self.is_transformer:  # Otherwise each batch would round the same weights again.
+            variables = _with_kernels_in(self.network.dtype, variables)
+        placed = jax.device_put(variables, devices.replicated(local=True))
+        return dataclasses.replace(self, variables=placed)
+
     def embed(self, images: ArrayLike | LazyImages) -> np.ndarray:
         """Takes [N, size, size, 3] uint8 images to [N, D] pooled features, not normalised."""
         images = images if isinstance(images, LazyImages) else np.asarray(images)
@@ -114,10 +138,7 @@ class Model:
 
     def features(self, images: Images) -> np.ndarray:
         """Like `embed`, but images of any size are resized, and pixels may be floats up to 255."""
-        variables = self.variables
-        if self.is_transformer:  # Otherwise each batch would round the same weights again.
-            variables = _with_kernels_in(self.network.dtype, variables)
-        variables = jax.device_put(variables, devices.replicated(local=True))
+        variables = self.on_device().variables
 
         def embed(batch: ArrayLike) -> Array:
             pixels = jax.device_put(batch, devices.batch_sharding(local=True)).astype(jnp.float32)

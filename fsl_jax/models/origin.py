@@ -8,6 +8,7 @@ from fsl_jax.data.store import DataIdentity
 
 # These stand for the data and the classes of pretrained models. DINOv2's data includes ImageNet.
 IMAGENET, WEB = "all of ImageNet", "images from the web"
+USUAL_SPREAD = 0.75  # The mean cosine distance between photos of different classes, for DINOv2.
 
 
 class Support(TypedDict):
@@ -31,6 +32,7 @@ class Origin(TypedDict):
     imported: NotRequired[str]
     source_sha256: NotRequired[str]
     zoom: NotRequired[float]
+    spread: NotRequired[float]
 
 
 def default_origin(data: str, augment: Augment) -> Origin:

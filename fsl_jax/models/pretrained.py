@@ -15,7 +15,7 @@ from fsl_jax.models.backbones.vit import VisionTransformer
 from fsl_jax.models.heads import HeadSpec
 from fsl_jax.models.model import Model, Preprocessing
 from fsl_jax.models.network import Network, inference_dtype
-from fsl_jax.models.origin import IMAGENET, WEB, Origin, default_origin
+from fsl_jax.models.origin import IMAGENET, USUAL_SPREAD, WEB, Origin, default_origin
 from fsl_jax.models.pytorch_weights import translate
 from fsl_jax.models.text import TextEncoder
 from fsl_jax.models.transformer_weights import FILE
@@ -27,6 +27,7 @@ _TIMM_RESNETS = "resnet18", "resnet50"
 _TIMM_VITS = r"vit_(tiny|small|base|large)_patch\d+_(224|384|dinov2|reg4_dinov2)"
 _TIMM_HEAD_WIDTH = 64  # timm's configs do not give the number of heads.
 _MARGIN = 9.0  # It was measured with ResNet-18 on the validation classes of CIFAR-FS.
+_TRANSFORMER_MARGIN, _SIGLIP_SPREAD = 11.0, 0.25  # These were measured on photos.
 _ZOOM = 0.8  # Mirrored views show this share of a photo; see benchmarks/framing.py.
 _RESNET_LAYERS = [
     (r"^(conv|bn)1$", r"backbone/\1_stem"),
@@ -99,11 +100,13 @@ def _transformer(name: str, folder: Path, config: dict[str, Any], dtype: str | N
     pixels, data = _preprocessing(folder, config), WEB if kind == "siglip" else IMAGENET
     origin = _origin(name, data, pixels)
     origin["also_seen"] = [data]
+    if kind == "siglip" or "dinov2" in config.get("architecture", kind):
+        origin["spread"] = _SIGLIP_SPREAD if kind == "siglip" else USUAL_SPREAD
     text = None
     if _reads_text(config) and (folder / _TOKENIZER).is_file():
         text = TextEncoder(folder, config["text_config"], network.dtype)
     variables = {"params": {"backbone": params}}
-    return Model(network, variables, pixels, (), origin, margin=_MARGIN, text=text)
+    return Model(network, variables, pixels, (), origin, margin=_TRANSFORMER_MARGIN, text=text)
 
 
 def _reads_text(config: dict[str, Any]) -> bool:

@@ -37,11 +37,15 @@ _apply = jax.jit(_Tower.apply, static_argnums=0)
 
 @dataclasses.dataclass(frozen=True)
 class TextEncoder:
-    """Takes N texts to [N, D] features. It reads its weights from `folder` only when it is called."""
+    """Takes N texts to [N, D] features. It reads its weights only when it is called."""
 
     folder: Path
     settings: dict[str, Any]  # The `text_config` of the model's `config.json`.
     dtype: str
+
+    @property
+    def weights_file(self) -> Path:
+        return self.folder / weights.FILE
 
     def __call__(self, texts: Sequence[str]) -> np.ndarray:
         state = weights.read(self.folder, "text_model.", without="token_embedding")
@@ -67,7 +71,7 @@ class TextEncoder:
         tokenizer.enable_padding(length=length, pad_id=tokenizer.token_to_id("<pad>"))
         ids = [tokenizer.encode(text.lower()).ids for text in texts]
         # The table is half of the whole model, so only the rows that are needed are read.
-        with safe_open(self.folder / weights.FILE, "numpy") as file:
+        with safe_open(self.weights_file, "numpy") as file:
             table = file.get_slice("text_model.embeddings.token_embedding.weight")
             rows = {n: table[n : n + 1][0] for n in set().union(*ids)}
         return np.array([[rows[n] for n in each] for each in ids], np.float32)

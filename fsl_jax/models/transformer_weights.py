@@ -1,4 +1,4 @@
-"""The weights of transformers' and timm's transformers, under our names and in our order of axes."""
+"""The weights of transformers' and timm's transformers, with our names and order of axes."""
 
 import math
 import re
@@ -12,7 +12,7 @@ from safetensors import safe_open
 FILE = "model.safetensors"
 State = dict[str, np.ndarray]  # Flat, with names such as "3/up/weight", in PyTorch's order of axes.
 
-# These are applied in turn. Each lists the names of DINOv2, ViT, SigLIP and timm, where they differ.
+# These are applied in turn. Each has the names of DINOv2, ViT, SigLIP and timm.
 _NAMES = [
     (r"^(dinov2\w*|vit)\.", ""),
     (r"^(encoder\.layers?|blocks)\.", ""),
@@ -95,7 +95,7 @@ def blocks(state: State) -> dict[str, Any]:
 
 
 def image_tower(state: State) -> tuple[dict[str, int], dict[str, Any]]:
-    """Takes a `VisionTransformer`'s parameters out of `state`, and gives the sizes that they show."""
+    """Takes a `VisionTransformer`'s parameters out of `state`, and gives their sizes first."""
     width, _, patch, _ = state["patches/weight"].shape
     positions = state.pop("positions/weight").reshape(-1, width)
     grid = math.isqrt(len(positions))

@@ -1,6 +1,5 @@
 """Finds what a run has saved: its checkpoints and its model."""
 
-import dataclasses
 import hashlib
 import os
 from pathlib import Path
@@ -27,7 +26,7 @@ def load_model(path: files.PathLike, *, dtype: str | None = None) -> Model:
     exported = (folder / "model.json").exists()
     model = read_model(folder, dtype) if exported else read_pretrained(name, folder, dtype)
     if name.startswith(hub.PREFIX):
-        return dataclasses.replace(model, hub_name=hub.pinned(name, folder))
+        object.__setattr__(model, "hub_name", hub.pinned(name, folder))
     return model
 
 

@@ -1,140 +1,132 @@
-"""`classify` and `embed`. Both read image files a chunk at a time, so their memory is bounded."""
+"""`classify`: from labelled photos, or a saved classifier, to a table, a page and folders."""
 
 import collections
-import csv
-import itertools
-import sys
-import tempfile
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from tqdm.auto import tqdm
 
-from fsl_jax import devices, files, outputs
-from fsl_jax.apps.classify.contact_sheet import Sheet
-from fsl_jax.apps.classify.estimator import FewShotClassifier
-from fsl_jax.apps.classify.reading import Chunk, embed_chunks, list_images, reader_for
-from fsl_jax.data.formats.label_csv import as_text
-from fsl_jax.data.formats.pictures import LabelledImage
-from fsl_jax.data.formats.tree import walk
+from fsl_jax import files, outputs
+from fsl_jax.apps.classify import review, saving, sorting
+from fsl_jax.apps.classify.embed import Summary
+from fsl_jax.apps.classify.estimator import FewShotClassifier, check_reject
+from fsl_jax.apps.classify.predictions import Predictions, confusions, write_table
+from fsl_jax.apps.classify.reading import Embedder, list_images
+from fsl_jax.apps.classify.support import Support, list_support
 from fsl_jax.data.labels import describe_classes, list_labelled
 from fsl_jax.data.reading import say
 from fsl_jax.errors import InputError
-from fsl_jax.evaluation.encoder import Encoder, Models, load_models
-from fsl_jax.models.model import Model
+from fsl_jax.evaluation.encoder import Models
 
-_RANKS = 3  # A row names the likeliest class and two runners-up.
+_AFTER_SAVING = {"reject", "cache"}  # The settings that a saved classifier can still be given.
 
 
-class Summary(NamedTuple):
-    images: int
-    unreadable: int
-    classifier: FewShotClassifier | None = None
+class Classified(Summary):
+    """`rejected` counts the strangers without a label. `confusions` is None without a truth, and
+    else has, for each true label, how often each answer was given."""
+
+    rejected: int
+    confusions: dict[str, dict[str | None, int]] | None
 
 
 def classify(
-    model: Models,
-    support: files.PathLike,
-    images: files.PathLike,
-    output: files.PathLike,
+    model: Models | None = None,
+    support: files.PathLike | Sequence[files.PathLike] | None = None,
+    images: files.PathLike | None = None,
+    output: files.PathLike | None = None,
     *,
     sheet: files.PathLike | None = None,
+    save: files.PathLike | None = None,
+    saved: files.PathLike | None = None,
+    truth: files.PathLike | None = None,
+    sort_into: files.PathLike | None = None,
+    link: bool = False,
     class_depth: int | None = None,
     **settings: Any,
-) -> Summary:
+) -> Classified:
     """Names the class of every image, in a CSV file. An earlier one is kept beside it.
 
     Args:
-        support: a folder with a folder of images for each class, or a CSV file of labels.
+        support: a folder with a folder of images for each class, a CSV file of labels, or several.
         images: a folder or a file. One that cannot be read gets a row with an `error`.
-        sheet: an HTML file for thumbnails of the predictions.
+        sheet: an HTML file in which to review and correct the predictions.
+        save: a new folder for the classifier.
+        saved: such a folder, in place of `model` and `support`.
+        truth: the images' true labels, as a folder or a CSV file, to count the confusions with.
+        sort_into: a new folder, into which the images are copied by class, or linked with `link`.
         class_depth: the levels of folders that name a class: 2 for alphabet/character.
-        settings: `classifier`, `centre` and `views`, as for `FewShotClassifier`.
+        settings: the other arguments of `FewShotClassifier`.
     """
-    paths = list_images(images)
-    pictures = _list_support(files.local_path(support), files.local_path(images), class_depth)
-    table = _output(output, ".csv", files.local_path(support))
-    page = _output(sheet, ".html") if sheet else None
-    classifier = FewShotClassifier(model, **settings)
-    classifier.fit(pictures, labels := [each.label for each in pictures])
-    say([describe_classes(collections.Counter(labels), str(support))])
-    names = classifier.classes_.tolist()
-    ranks, thumbnails, unreadable = min(_RANKS, len(names)), Sheet(pictures), 0
-    # Excel takes a file for UTF-8 only with a byte-order mark, which can upset other readers.
-    encoding = "utf-8" if all(map(str.isascii, [*names, *paths])) else "utf-8-sig"
-    with (
-        outputs.replacing(table) as temporary,
-        temporary.open("w", encoding=encoding, errors="backslashreplace", newline="") as file,
-    ):
-        rows = csv.writer(file)
-        runners_up = (f"{key}_{n + 1}" for n in range(1, ranks) for key in ("label", "probability"))
-        rows.writerow(["image", "label", "probability", *runners_up, "error"])
-        for chunk_paths, (features, errors) in _chunks(classifier.encoder_, paths):
-            answers = iter(classifier.probabilities_of(features))
-            for path, error in zip(chunk_paths, errors, strict=True):
-                if error:
-                    unreadable += 1
-                    rows.writerow([as_text(path), *[""] * 2 * ranks, as_text(error)])
-                    thumbnails.add_unreadable(path)
-                    continue
-                probabilities = next(answers)
-                best = np.argsort(-probabilities, kind="stable")[:ranks]
-                ranked = ((as_text(names[n]), f"{probabilities[n]:.4f}") for n in best)
-                rows.writerow([as_text(path), *itertools.chain(*ranked), ""])
-                thumbnails.add(path, names[best[0]], probabilities[best[0]])
+    if images is None or output is None:
+        raise InputError("give the `images` to classify, and an `output` for their labels.")
+    given = [support] if isinstance(support, str | os.PathLike) else support or []
+    sources, folder = [files.local_path(each) for each in given], files.local_path(images)
+    _check_choices(model, sources, saved, settings)
+    if link and not sort_into:
+        raise InputError("`link` needs a folder to `sort_into`.")
+    paths, labelled = list_images(folder), list_support(sources, folder, class_depth)
+    true_labels = _read_truth(files.local_path(truth), paths, class_depth) if truth else None
+    table = outputs.checked(output, ".csv", *sources, *[truth] if truth else [])
+    page = outputs.checked(sheet, ".html") if sheet else None
+    if save:
+        saving.check_folder(files.any_path(save))
+    if sort_into:
+        sorting.check_folder(files.local_path(sort_into), [folder, *sources])
+
+    if saved:
+        classifier = FewShotClassifier.load(saved).set_params(**settings)
+    else:
+        labels = [each.label for each in labelled.pictures]
+        classifier = FewShotClassifier(model, **settings).fit(labelled.pictures, labels)
+        say([describe_classes(collections.Counter(labels), ", ".join(map(str, sources)))])
+    predictions = _predict(classifier, paths, labelled)
+
+    if save:
+        classifier.save(save)
+    write_table(table, predictions)
     if page:
-        outputs.write(page, thumbnails.html())
-    return Summary(len(paths), unreadable, classifier)
+        options = classifier.learner_, classifier.reject, classifier.cache
+        outputs.write(page, review.render(page, predictions, labelled, *options))
+    if sort_into:
+        answers = zip(predictions.paths, predictions.labels, strict=True)
+        sorting.sort_into(files.local_path(sort_into), answers, link=link)
+    summary = Classified(len(paths), len(paths) - len(predictions.paths), classifier)
+    summary.rejected = predictions.labels.count(None)
+    summary.confusions = confusions(predictions, true_labels) if true_labels else None
+    return summary
 
 
-def embed(model: Model | files.PathLike, images: files.PathLike, output: files.PathLike) -> Summary:
-    """Writes an npz file of `paths` and their pooled `features`, and the `unreadable` paths."""
-    paths, target = list_images(images), _output(output, ".npz")
-    devices.keep_compiled()
-    encoder, read, unreadable = Encoder(load_models(model)), list[str](), list[str]()
-    # The features go through a scratch file, so that they need not fit in memory.
-    with tempfile.TemporaryFile(dir=target.parent) as scratch:
-        for chunk_paths, (features, errors) in _chunks(encoder, paths):
-            scratch.write(features.tobytes())
-            for path, error in zip(chunk_paths, errors, strict=True):
-                (unreadable if error else read).append(path)
-        scratch.flush()
-        features = np.memmap(scratch, np.float32, "r", shape=(len(read), encoder.width))
-        with outputs.replacing(target) as temporary, temporary.open("wb") as file:
-            np.savez(file, paths=read, features=features, unreadable=np.array(unreadable, str))
-    return Summary(len(paths), len(unreadable))
+def _check_choices(model: Any, sources: list[Path], saved: Any, settings: dict[str, Any]) -> None:
+    check_reject(settings.get("reject", 0))
+    if not saved and not sources:
+        raise InputError("give labelled images as the `support`, or a `saved` classifier.")
+    choices = {"model": model, "support": sources or None} | settings
+    fixed = [name for name, x in choices.items() if x is not None and name not in _AFTER_SAVING]
+    if saved and fixed:
+        raise InputError(f"a `saved` classifier has its own `{fixed[0]}`. Give one or the other.")
 
 
-def _list_support(support: Path, images: Path, class_depth: int | None) -> list[LabelledImage]:
-    """Lists the labelled images. The folder to classify is left out if it lies among them."""
-    tree = walk(support, images) if support.is_dir() else None
-    pictures = list_labelled(support, class_depth=class_depth, tree=tree)
-    if any(picture.split for picture in pictures):
-        raise InputError(
-            f"the support {support} has splits. Give the one that holds the labelled classes."
-        )
-    return pictures
+def _read_truth(source: Path, paths: list[str], class_depth: int | None) -> dict[str, str]:
+    pictures = list_labelled(source, class_depth=class_depth, one_class=True)
+    labels = Support(pictures, []).labels_by_file()
+    if labels.keys().isdisjoint(map(os.path.realpath, paths)):
+        raise InputError(f"the `truth` {source} labels none of the files in `images`.")
+    return labels
 
 
-def _chunks(encoder: Encoder, paths: Sequence[str]) -> Iterator[tuple[Sequence[str], Chunk]]:
-    """Embeds the paths in chunks, and reports unreadable ones. It fails if none can be read."""
-    done, reader = 0, reader_for(encoder)
-    with tqdm(total=len(paths), unit="image", leave=False, delay=2, disable=None) as bar:
-        for chunk in embed_chunks(encoder, reader.read(paths)):
-            if len(reader.errors) == len(paths):
-                reader.refuse_errors()
-            for error in filter(None, chunk.errors):
-                bar.write(error, file=sys.stderr)
-            yield paths[done : (done := done + len(chunk.errors))], chunk
-            bar.update(len(chunk.errors))
-    say(reader.notes())
-
-
-def _output(path: files.PathLike, suffix: str, *inputs: Path) -> Path:
-    """Checks an output's path. The suffix keeps it from replacing an image or a model's file."""
-    if (place := files.local_path(path)).is_dir() or place.suffix.lower() != suffix:
-        raise InputError(f"the output {place} must end in {suffix}, and be no folder.")
-    outputs.check(place, inputs)
-    return place
+def _predict(classifier: FewShotClassifier, paths: list[str], support: Support) -> Predictions:
+    chunks = list(Embedder(classifier.encoder_, cache=classifier.cache).chunks(paths))
+    errors = dict(zip(paths, (error for each in chunks for error in each.errors), strict=True))
+    read = [path for path, error in errors.items() if not error]
+    features = np.concatenate([each.features for each in chunks])
+    answers, classes = classifier.learner_(features), list(map(str, classifier.classes_.tolist()))
+    # The user's own label for a file is its answer.
+    known = support.labels_by_file()
+    given = [known.get(os.path.realpath(path)) for path in read]
+    for row, label in enumerate(given):
+        if label:
+            answers.probabilities[row], answers.novelty[row] = np.equal(classes, label), 0
+    labels = [None if label is None else str(label) for label in classifier.labels_of(answers)]
+    return Predictions(classes, errors, read, features, *answers, labels, np.array(given, bool))

@@ -1,27 +1,25 @@
 """A scikit-learn classifier of images."""
 
-import io
 from collections.abc import Iterable
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fsl_jax import devices, files
+from fsl_jax.apps.classify import saving
 from fsl_jax.apps.classify.arguments import as_images, as_labels, python_value
-from fsl_jax.apps.classify.reading import embed_all, reader_for
+from fsl_jax.apps.classify.learner import Answers, learn
+from fsl_jax.apps.classify.names import embed_names
+from fsl_jax.apps.classify.presets import choose_preset
+from fsl_jax.apps.classify.reading import Embedder
 from fsl_jax.data.reading import say
 from fsl_jax.data.split import find_duplicates
 from fsl_jax.errors import InputError
-from fsl_jax.evaluation.calibration import calibrate
 from fsl_jax.evaluation.classifiers import CLASSIFIERS
 from fsl_jax.evaluation.encoder import Encoder, Models, load_models
-from fsl_jax.evaluation.solver import Solver
-from fsl_jax.models.export import save_model
-
-FORMAT_VERSION = 1
 
 
 class FewShotClassifier(ClassifierMixin, BaseEstimator):
@@ -29,25 +27,37 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
 
     Args:
         model: a model, a workdir, a model folder or an `hf:` name; or a list, for an ensemble.
+        preset: in place of a model, "default" or "accurate".
         classifier: a name in docs/models.md.
         centre: subtract the base classes' mean feature, or the support's if a model has none.
-        views: average each image's features over so many mirrored and shifted views.
+        views: average each image's features over so many mirrored and shifted views. By default
+            there are two, but one with "accurate".
+        names: let a model that reads text use the classes' names.
+        reject: `predict` gives None for strangers, and for about this share of the classes' own
+            images.
+        cache: keep the features of image files, so that none is embedded twice.
 
     Attributes:
         classes_: the labels, sorted, in the order of `predict_proba`'s columns.
         cv_accuracy_: the cross-validated accuracy in percent, on the `cv_images_` images that are
             not alone in their class. Each class counts the same, and duplicates count once.
+        cv_interval_: its 95% interval, or None if it rests on too few images or classes to tell.
     """
 
     def __init__(
         self,
-        model: Models = "hf:timm/resnet18.a1_in1k",
+        model: Models | None = None,
         *,
-        classifier: str = "cosine",
+        preset: str | None = None,
+        classifier: str = "lda",
         centre: bool = True,
-        views: int = 2,
+        views: int | None = None,
+        names: bool = True,
+        reject: float = 0.0,
+        cache: bool = True,
     ):
-        self.model, self.classifier, self.centre, self.views = model, classifier, centre, views
+        self.model, self.preset, self.classifier, self.centre = model, preset, classifier, centre
+        self.views, self.names, self.reject, self.cache = views, names, reject, cache
 
     def fit(self, X: Iterable[Any], y: Iterable[Any]) -> Self:
         images, given = as_images(X), as_labels(y)
@@ -57,79 +67,73 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         if len(classes) < 2:
             raise InputError("it takes images of two classes or more to learn anything.")
         CLASSIFIERS[self.classifier]  # The registry refuses an unknown name.
+        check_reject(self.reject)
         devices.keep_compiled()
-        centre, views = bool(self.centre), python_value(self.views)
-        encoder = Encoder(load_models(self.model), centre, views, photos=True)
-        features = embed_all(encoder, reader := reader_for(encoder), images)
-        say(reader.check_labelled(given.tolist()))
-        digests = np.frombuffer(b"".join(each.digest[:8] for each in reader.seen), "<u8")
+        models, views = choose_preset(self.model, self.preset)
+        views = views if self.views is None else python_value(self.views)
+        encoder = Encoder(load_models(models), bool(self.centre), views, photos=True)
+        features = (embedder := Embedder(encoder, cache=self.cache)).all(images)
+        say(embedder.reader.check_labelled(given.tolist()))
+        digests = np.frombuffer(b"".join(each.digest[:8] for each in embedder.reader.seen), "<u8")
         kept, shared = find_duplicates(digests, labels)
         # Sort by features, so that the folds and the probabilities do not depend on file names.
         order = kept[np.lexsort((features[kept].sum(axis=1), labels[kept]))]
-        self.encoder_, self.features_, self.labels_ = encoder, features[order], labels[order]
-        self.classes_, self.solver_ = classes, Solver(self.classifier, encoder.needs_support_mean)
-        margins = [model.margin for model in encoder.models]
-        calibration = calibrate(self.solver_, self.features_, self.labels_, margins, shared[order])
-        self.scale_, self.cv_accuracy_, self.cv_images_ = calibration
-        return self
+        names = embed_names(encoder, classes.tolist(), cache=self.cache) if self.names else None
+        learner = learn(
+            encoder, self.classifier, features[order], labels[order], names, shared[order]
+        )
+        return self._become(saving.Fitted(encoder, learner, classes))
 
     def predict(self, X: Iterable[Any]) -> np.ndarray:
-        probabilities = self.predict_proba(X)
-        return self.classes_[probabilities.argmax(axis=1)]
+        return self.labels_of(self._answer(X))
 
     def predict_proba(self, X: Iterable[Any]) -> np.ndarray:
-        """The calibrated probabilities, [N, classes]."""
-        check_is_fitted(self)
-        features = embed_all(self.encoder_, reader := reader_for(self.encoder_), as_images(X))
-        say(reader.notes())
-        return self.probabilities_of(features)
+        """The calibrated probabilities, [N, classes]. A stranger's are nearly equal."""
+        return self._answer(X).probabilities
 
-    def probabilities_of(self, features: np.ndarray) -> np.ndarray:
-        """`predict_proba`, for images that `encoder_` has embedded."""
-        ways = len(self.classes_)
-        logits = self.solver_.logits(self.features_, self.labels_, features, ways=ways)
-        return softmax(self.scale_ * logits, axis=1)
+    def novelty(self, X: Iterable[Any]) -> np.ndarray:
+        """For each image, the share of the classes' own images that are nearer to a class."""
+        return self._answer(X).novelty
+
+    def labels_of(self, answers: Answers) -> np.ndarray:
+        """`predict`, for the answers of `learner_`."""
+        check_reject(self.reject)
+        labels: Any = self.classes_[answers.probabilities.argmax(axis=1)]
+        if self.reject:
+            labels = labels.astype(object)
+            labels[answers.novelty > 1 - self.reject] = None
+        return labels
 
     def save(self, path: files.PathLike) -> None:
-        """Writes a new folder with the models and the support's features, but not its images."""
+        """Writes a new folder with the support's features, and any models that the Hub lacks."""
         check_is_fitted(self)
-        if files.names_in(folder := files.any_path(path)):
-            raise InputError(f"{folder} is not empty. Choose another folder.")
-        if not all(isinstance(name, str | int | float) for name in self.classes_.tolist()):
-            raise InputError("only labels that are text or numbers can be saved.")
-        for number, model in enumerate(self.encoder_.models):
-            save_model(model, folder / "models" / str(number))
-        np.savez(arrays := io.BytesIO(), features=self.features_, labels=self.labels_)
-        files.write(folder / "support.npz", arrays.getvalue())
-        encoder = self.encoder_
-        description = {
-            "format_version": FORMAT_VERSION,
-            "models": len(encoder.models),
-            "settings": {
-                "classifier": self.solver_.name,
-                "centre": encoder.centre,
-                "views": encoder.views,
-            },
-            "classes": self.classes_.tolist(),
-            "calibration": [self.scale_, self.cv_accuracy_, self.cv_images_],
-        }
-        files.write_json(folder / "classifier.json", description)
+        fitted = saving.Fitted(self.encoder_, self.learner_, self.classes_)
+        saving.write(files.any_path(path), fitted, self.reject)
 
     @classmethod
     def load(cls, path: files.PathLike) -> Self:
-        """Reads what `save` wrote. It runs no code from the folder, and needs no network."""
-        if not ((folder := files.any_path(path)) / "classifier.json").exists():
-            raise InputError(f"{folder} holds no saved classifier.")
-        description = files.read_versioned_json(folder / "classifier.json", FORMAT_VERSION)
-        models = [folder / "models" / str(number) for number in range(description["models"])]
-        self = cls(models, **description["settings"])
-        try:
-            with np.load(io.BytesIO((folder / "support.npz").read_bytes())) as arrays:
-                self.features_, self.labels_ = arrays["features"], arrays["labels"]
-        except Exception as error:  # NumPy passes on whatever the zip reader raises.
-            raise InputError(f"{folder / 'support.npz'} is missing or damaged.") from error
-        self.encoder_ = Encoder(load_models(models), self.centre, self.views, photos=True)
-        self.solver_ = Solver(self.classifier, self.encoder_.needs_support_mean)
-        self.classes_ = np.array(description["classes"])
-        self.scale_, self.cv_accuracy_, self.cv_images_ = description["calibration"]
+        """Reads what `save` wrote. It runs no code from the folder."""
+        devices.keep_compiled()
+        fitted, settings = saving.read(files.any_path(path))
+        return cls(**settings)._become(fitted)
+
+    def _become(self, fitted: saving.Fitted) -> Self:
+        self.encoder_, self.learner_, self.classes_ = fitted
+        calibration = self.learner_.calibration
+        self.cv_accuracy_, self.cv_images_ = calibration.accuracy, calibration.held_out
+        self.cv_interval_ = calibration.interval
         return self
+
+    def _answer(self, images: Iterable[Any]) -> Answers:
+        check_is_fitted(self)
+        features = (embedder := Embedder(self.encoder_, cache=self.cache)).all(as_images(images))
+        say(embedder.reader.notes())
+        return self.learner_(features)
+
+
+def check_reject(share: Any) -> None:
+    if not isinstance(share, Real) or not 0 <= float(share) < 1:
+        raise InputError(
+            f"`reject` is the share of your classes' own photos that you accept losing, such as "
+            f"0.05. It must be at least 0 and below 1, not {share!r}."
+        )

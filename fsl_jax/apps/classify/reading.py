@@ -1,24 +1,44 @@
-"""Finds the user's images, and embeds any number of them a chunk at a time."""
+"""Finds the user's images, and embeds any number of them a chunk at a time, each only once."""
 
+import contextlib
+import functools
+import hashlib
 import itertools
-from collections.abc import Iterable, Iterator
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
+from tqdm.auto import tqdm
 
 from fsl_jax import files
+from fsl_jax.apps.classify.cache import Cache, Content
 from fsl_jax.data.decoding import SUFFIXES
+from fsl_jax.data.formats.pictures import LabelledImage
 from fsl_jax.data.formats.tree import find, walk
-from fsl_jax.data.reading import ImageReader, say
+from fsl_jax.data.images import decode_each
+from fsl_jax.data.reading import ImageReader, ImageRecord, say
 from fsl_jax.errors import InputError, some
 from fsl_jax.evaluation.encoder import Encoder
 
-_CHUNK = 512
+_CHUNK = 64
+# Raise it with any change to decoding or to a network that would make cached features wrong.
+_CACHE_VERSION = 1
+_RECORD = np.dtype([("digest", "V32"), ("blank", "?"), ("stack", "?"), ("unused", "V2")])
 
 
 class Chunk(NamedTuple):
     features: np.ndarray  # There is a row for each image that could be read.
     errors: list[str | None]  # For each image, None or the reason why it could not be read.
+
+
+class _Photo(NamedTuple):
+    record: ImageRecord
+    content: Content | None  # It is None unless the image is a file, and the cache is on.
+    features: list[np.ndarray | None]  # Each model's, or None until it has been embedded.
+    pixels: list[np.ndarray]  # Each model's input, unless all features were in the cache.
 
 
 def list_images(path: files.PathLike) -> list[str]:
@@ -35,24 +55,94 @@ def list_images(path: files.PathLike) -> list[str]:
     return [str(each) for each in paths]
 
 
-def reader_for(encoder: Encoder) -> ImageReader:
-    return ImageReader([model.preprocessing.fit for model in encoder.models])
+class Embedder:
+    """Embeds one list of images. Its `reader` remembers what was noticed about them."""
 
+    def __init__(self, encoder: Encoder, *, cache: bool):
+        self._encoder, self._cache = encoder, Cache(cache)
+        inputs = [model.preprocessing for model in encoder.models]
+        # At twice the model's side, decoding a JPEG at a smaller scale leaves no trace.
+        enough = 2 * max(each.shorter_side or each.image_size for each in inputs)
+        self.reader = ImageReader([each.fit for each in inputs], enough=enough)
+        self._keys = [
+            hashlib.sha256(repr((_CACHE_VERSION, enough, key)).encode()).digest()
+            for key in (encoder.keys if cache else [None] * len(inputs))
+        ]
 
-def embed_chunks(encoder: Encoder, decoded: Iterator[list[np.ndarray] | str]) -> Iterator[Chunk]:
-    """Embeds what an `ImageReader` yields: for each image, each model's pixels or an error."""
-    while chunk := list(itertools.islice(decoded, _CHUNK)):
-        readable = (each for each in chunk if not isinstance(each, str))
-        by_model = [np.stack(pixels) for pixels in zip(*readable, strict=True)]
-        features = encoder(*by_model) if by_model else np.empty((0, encoder.width), np.float32)
-        yield Chunk(features, [each if isinstance(each, str) else None for each in chunk])
+    def all(self, images: Sequence[Any]) -> np.ndarray:
+        """The [N, D] features. After an unreadable image, the rest are only checked for errors."""
+        if not images:
+            raise InputError("there are no images.")
+        parts = [self._embed(x).features for x in self._read(images) if not self.reader.errors]
+        self.reader.refuse_errors()
+        return np.concatenate(parts)
 
+    def chunks(self, images: Sequence[Any]) -> Iterator[Chunk]:
+        """Reports the images that cannot be read, and fails only if that is all of them."""
+        for photos in self._read(images):
+            if len(self.reader.errors) == len(images):
+                self.reader.refuse_errors()
+            for error in filter(None, (chunk := self._embed(photos)).errors):
+                tqdm.write(error, file=sys.stderr)
+            yield chunk
+        say(self.reader.notes())
 
-def embed_all(encoder: Encoder, reader: ImageReader, images: Iterable[Any]) -> np.ndarray:
-    """The [N, D] features. After an unreadable image, the rest are only checked for the error."""
-    decoded = (each for each in reader.read(images) if not reader.errors)
-    parts = [chunk.features for chunk in embed_chunks(encoder, decoded)]
-    reader.refuse_errors()
-    if not parts:
-        raise InputError("there are no images.")
-    return np.concatenate(parts)
+    def _read(self, images: Sequence[Any]) -> Iterator[list[_Photo | str]]:
+        """Yields a chunk of photos and errors, while it decodes the next."""
+        photos = decode_each(self._find_or_decode, enumerate(images))
+        with (
+            contextlib.closing(self._cache),
+            ThreadPoolExecutor(1) as background,
+            tqdm(total=len(images), unit="image", leave=False, delay=2, disable=None) as bar,
+        ):
+            start = functools.partial(background.submit, list)
+            coming = start(itertools.islice(photos, _CHUNK))
+            while chunk := coming.result():
+                coming = start(itertools.islice(photos, _CHUNK))
+                for each in chunk:
+                    self.reader.note(each if isinstance(each, str) else each.record)
+                yield chunk
+                bar.update(len(chunk))
+
+    def _find_or_decode(self, item: tuple[int, Any]) -> _Photo | str:
+        number, image = item
+        path = image.path if isinstance(image, LabelledImage) else image
+        is_file = isinstance(path, str | os.PathLike)
+        content = self._cache.content_of(os.fspath(path)) if is_file else None
+        entries = [self._cache.get(key + content.digest) if content else None for key in self._keys]
+        features = [
+            np.frombuffer(x, "<f4", offset=_RECORD.itemsize) if x else None for x in entries
+        ]
+        if content and entries[0] and all(entries):
+            digest, blank, stack, _ = np.frombuffer(entries[0], _RECORD, 1)[0].item()
+            return _Photo(ImageRecord(content.path, digest, blank, stack), content, features, [])
+        decoded = self.reader.decode((number, image))
+        return (
+            decoded
+            if isinstance(decoded, str)
+            else _Photo(decoded[0], content, features, decoded[1])
+        )
+
+    @functools.cached_property
+    def _placed(self) -> Encoder:
+        return self._encoder.on_device()
+
+    def _embed(self, chunk: list[_Photo | str]) -> Chunk:
+        photos = [each for each in chunk if not isinstance(each, str)]
+        errors = [each if isinstance(each, str) else None for each in chunk]
+        if not photos:
+            return Chunk(np.empty((0, self._encoder.width), np.float32), errors)
+        for number, key in enumerate(self._keys):
+            if not (new := [each for each in photos if each.features[number] is None]):
+                continue
+            pixels = np.stack([each.pixels[number] for each in new])
+            for photo, row in zip(new, self._placed.part(number, pixels), strict=True):
+                photo.features[number] = row
+                if photo.content and photo.content.is_unchanged():
+                    digest = hashlib.sha256(photo.pixels[number].tobytes()).digest()
+                    record = np.array((digest, *photo.record[2:], b""), _RECORD)
+                    entry = record.tobytes() + row.astype("<f4").tobytes()
+                    self._cache.put(key + photo.content.digest, entry)
+            self._cache.flush()
+        parts = zip(*(each.features for each in photos), strict=True)
+        return Chunk(self._encoder.join([np.stack(part) for part in parts]), errors)

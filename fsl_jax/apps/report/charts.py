@@ -41,4 +41,4 @@ def scatter(groups: Iterable[Any]) -> str:
 
 def _png(axes: Any) -> str:
     axes.figure.savefig(content := io.BytesIO(), format="png", dpi=160)
-    return page.data_url(content, "png")
+    return page.data_url(content.getvalue(), "png")

@@ -14,7 +14,7 @@ from fsl_jax.apps.train.stage import Stage
 from fsl_jax.data.datasets import open_data
 from fsl_jax.data.store import Store
 from fsl_jax.data.user_data import say_classes
-from fsl_jax.errors import InputError
+from fsl_jax.errors import InputError, log
 from fsl_jax.evaluation.protocol import episode_protocol
 from fsl_jax.evaluation.results import Results
 from fsl_jax.methods.checks import check_config
@@ -32,6 +32,7 @@ from fsl_jax.training.workdir import (
     check_workdir,
     claim,
     describe_run,
+    read_record,
     shared_settings,
 )
 
@@ -90,6 +91,7 @@ def _plan(
 ) -> list[tuple[Stage, dict[str, Any]]]:
     """Returns each stage with its `config.json`, or refuses the run. It writes nothing."""
     workdir = files.any_path(workdir)
+    config = _as_it_began(config, workdir)
     check_config(config)
     episode_protocol(config)
     teacher = config.teacher.path and weights_sha256(config.teacher.path)
@@ -133,6 +135,16 @@ def _plan(
                 "Score it with `fsl-jax evaluate`, or choose another `workdir`."
             )
     return plan
+
+
+def _as_it_began(config: ConfigDict, workdir: Path) -> ConfigDict:
+    """A run that began without `fine_tune`, as all those of version 0.2 did, goes on without it."""
+    begun = config.fine_tune and any(map(reached_step, (workdir, workdir / "stages" / "0")))
+    if begun and (workdir / "config.json").exists() and not read_record(workdir)["fine_tune"]:
+        log.info(f"The run in {workdir} began without config.fine_tune, and goes on without it.")
+        config = copy.deepcopy(config)
+        config.fine_tune = False
+    return config
 
 
 def _stages(config: ConfigDict, workdir: Path, store: Store, start: Model | None) -> list[Stage]:

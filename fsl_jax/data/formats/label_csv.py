@@ -21,7 +21,7 @@ CSV_SUFFIXES = ".csv", ".tsv", ".txt"
 MAX_BYTES = 500_000_000
 _SEPARATORS = ",;\t|"
 _HEADER = "image", "label"
-_MISSING = {"", "nan", "NaN", "NA", "<NA>", "N/A", "#N/A", "NULL"}  # From pandas, R, Excel or SQL.
+MISSING = {"", "nan", "NaN", "NA", "<NA>", "N/A", "#N/A", "NULL"}  # From pandas, R, Excel or SQL.
 _PROBED = 50  # The header and the column of images are looked for in this many rows.
 _ADVICE = "Give it the columns image and label, with paths relative to the file."
 
@@ -45,7 +45,7 @@ def list_pictures(path: Path) -> list[LabelledImage]:
         name, label = (_cell(cells, column) for column in (image_column, label_column))
         if "\n" in name + label:
             problems.append(f"line {line}: a cell runs over several lines. Is a quote unclosed?")
-        elif label in _MISSING:
+        elif label in MISSING:
             unlabelled += [f"{name} (line {line})"] if name else []
         elif len(found := images.find(name)) != 1:
             several = f"could be any of {some(map(str, found))}. Write its folder and suffix too"
@@ -99,8 +99,11 @@ class _ImageFinder:
     def find(self, name: str) -> list[Path]:
         """The file at this path, or else all below the CSV file's folder with this name or id."""
         given = PurePosixPath(name.replace("\\", "/"))
-        if os.path.isfile(exact := self._folder / given):  # noqa: PTH113 (a cell may be too long)
-            return [exact]
+        exact = self._folder / given
+        # A name that was made on macOS keeps its way of encoding accents on other systems.
+        for path in exact, self._folder / unicodedata.normalize("NFD", str(given)):
+            if os.path.isfile(path):  # noqa: PTH113 (a cell may be too long)
+                return [path]
         # pandas writes a whole number as 7.0 once its column has a gap.
         plain = re.sub(r"^(\d+)\.0$", r"\1", _folded(given.name))
         found = self._by_name.get(_folded(given.name)) or self._by_name.get(plain, [])

@@ -18,7 +18,13 @@ from fsl_jax.plugins import Registry
 
 BACKBONES = Registry[type[nn.Module]](
     "backbone",
-    {"resnet12": ResNet12, "resnet18": ResNet18, "resnet50": ResNet50, "wrn28": WideResNet28, "vit": VisionTransformer},
+    {
+        "resnet12": ResNet12,
+        "resnet18": ResNet18,
+        "resnet50": ResNet50,
+        "wrn28": WideResNet28,
+        "vit": VisionTransformer,
+    },
 )
 
 

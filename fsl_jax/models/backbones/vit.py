@@ -1,4 +1,4 @@
-"""The vision transformer (Dosovitskiy et al., 2021), in the forms that DINOv2 and SigLIP give it."""
+"""The vision transformer (Dosovitskiy et al., 2021), also in DINOv2's and SigLIP's forms."""
 
 from typing import Any
 

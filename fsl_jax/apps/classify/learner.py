@@ -1,0 +1,82 @@
+"""Learns classes from their features: the classifier, the names, calibration and strangers."""
+
+import dataclasses
+import functools
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+
+from fsl_jax.apps.classify.names import NameLogits, weigh_names
+from fsl_jax.apps.classify.strangers import Novelty, chance_known, class_means, unit
+from fsl_jax.evaluation.calibration import Calibration, calibrate
+from fsl_jax.evaluation.encoder import Encoder
+from fsl_jax.evaluation.solver import Solver
+
+_SPREAD_FACTORS = 0.5, 1.5  # The least and the most by which the spread may change a margin.
+
+
+class Answers(NamedTuple):
+    probabilities: np.ndarray  # [Q, ways]
+    novelty: np.ndarray  # [Q]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Learner:
+    """All that is learnt from a support.
+
+    Attributes:
+        features, labels: the support, [N, D] and [N]. Labels count from 0.
+        doubts_strangers: move a stranger's probabilities towards equal ones.
+    """
+
+    solver: Solver
+    features: np.ndarray
+    labels: np.ndarray
+    calibration: Calibration
+    names: NameLogits | None = None
+    doubts_strangers: bool = True
+
+    @functools.cached_property
+    def novelty(self) -> Novelty:
+        return Novelty(self.features, self.labels)
+
+    def __call__(self, features: np.ndarray) -> Answers:
+        ways = self.labels.max() + 1
+        logits = self.solver.logits(self.features, self.labels, features, ways=ways)
+        logits = self.calibration.scale * logits + (self.names(unit(features)) if self.names else 0)
+        novelty = self.novelty(features)
+        known = chance_known(novelty)[:, None] if self.doubts_strangers else 1
+        return Answers(known * softmax(logits, axis=1) + (1 - known) / ways, novelty)
+
+
+def learn(
+    encoder: Encoder,
+    classifier: str,
+    features: np.ndarray,
+    labels: np.ndarray,
+    name_vectors: np.ndarray | None = None,
+    shared: np.ndarray | bool = False,
+) -> Learner:
+    """Fits the support. `name_vectors` are from `embed_names`, and `shared` is for `calibrate`."""
+    solver = Solver(classifier, encoder.needs_support_mean, even_out=True)
+    x = unit(features)
+    names = None if name_vectors is None else weigh_names(name_vectors, x, labels)
+    margins = _margins(encoder, features, labels)
+    calibration = calibrate(solver, features, labels, margins, shared, names(x) if names else 0)
+    if names:
+        names = NameLogits(*(calibration.change * each for each in names))
+    return Learner(solver, features, labels, calibration, names)
+
+
+def _margins(encoder: Encoder, features: np.ndarray, labels: np.ndarray) -> list[float | None]:
+    """Each model's margin, raised if the classes lie further apart than is usual for the model."""
+    margins = []
+    for model, columns in zip(encoder.models, encoder.columns, strict=True):
+        margin = model.margin
+        if margin and (usual := model.origin.get("spread")):
+            means = class_means(unit(features[:, columns]), labels)
+            spread = 1 - (means @ means.T)[np.triu_indices(len(means), 1)].mean()
+            margin *= float(np.clip(spread / usual, *_SPREAD_FACTORS))
+        margins.append(margin)
+    return margins

@@ -1,0 +1,83 @@
+"""How unlike all the classes a photo is, on a scale that the support itself calibrates."""
+
+import dataclasses
+import functools
+
+import numpy as np
+
+from fsl_jax.evaluation.calibration import assign_folds
+from fsl_jax.evaluation.linear import SHRINKAGE
+
+_FEWEST_HELD_OUT = 8  # With fewer, the images that are alone in their class are measured too.
+_LEAST_SPREAD = 0.15  # A handful of distances can be nearly equal by chance.
+_HALF_KNOWN = 0.01  # At a novelty of 1 minus this, a photo is as likely a stranger as not.
+
+
+def unit(x: np.ndarray) -> np.ndarray:
+    return x / np.linalg.norm(x, axis=1, keepdims=True).clip(min=1e-12)
+
+
+def class_means(x: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The mean of each class that has rows, in order."""
+    members = (np.unique(labels)[:, None] == labels).astype(x.dtype)
+    return members @ x / members.sum(axis=1, keepdims=True)
+
+
+class _Distance:
+    """The log of the cosine distance to the nearest class mean, after whitening as `lda` does."""
+
+    def __init__(self, features: np.ndarray, labels: np.ndarray):
+        means = class_means(x := unit(features), labels)
+        residuals = x - means[np.unique(labels, return_inverse=True)[1]]
+        _, sizes, self._directions = np.linalg.svd(residuals, full_matrices=False)
+        self._removed = 1 - np.sqrt(SHRINKAGE / (sizes**2 + SHRINKAGE))
+        self._means = self._whitened(means)
+
+    def __call__(self, features: np.ndarray) -> np.ndarray:
+        cosines = self._whitened(features) @ self._means.T
+        return np.log((1 - cosines.max(axis=1)).clip(min=1e-6))
+
+    def _whitened(self, x: np.ndarray) -> np.ndarray:
+        return unit(x - (x @ self._directions.T * self._removed) @ self._directions)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Novelty:
+    """Takes [Q, D] features to the share of the classes' own photos that are nearer to a class.
+
+    Own photos are stood for by the support, each while it is held out. An image that is alone in
+    its class is then measured against the other classes, so with one shot the share is too low.
+    """
+
+    features: np.ndarray
+    labels: np.ndarray
+
+    def __call__(self, features: np.ndarray) -> np.ndarray:
+        distances, own = self._distance(features), self._own_distances
+        spread, last = max(float(own.std()), _LEAST_SPREAD), 1 / (len(own) + 1)
+        shares = np.interp(distances, own, np.linspace(last, 1 - last, len(own)))
+        # Past the support's range, the share goes on smoothly towards 0 and 1.
+        below, above = (x.clip(min=0) / spread for x in (own[0] - distances, distances - own[-1]))
+        return shares + last / (1 + below) ** 2 - last / (1 + above) ** 2
+
+    @functools.cached_property
+    def _distance(self) -> _Distance:
+        return _Distance(self.features, self.labels)
+
+    @functools.cached_property
+    def _own_distances(self) -> np.ndarray:
+        x, labels, folds = self.features, self.labels, assign_folds(self.labels)
+        distances = [
+            _Distance(x[folds != fold], labels[folds != fold])(x[folds == fold])
+            for fold in np.unique(folds[folds >= 0])
+        ]
+        if (folds >= 0).sum() < _FEWEST_HELD_OUT:
+            cosines = unit(x[folds < 0]) @ unit(class_means(unit(x), labels)).T
+            cosines[np.arange(len(cosines)), labels[folds < 0]] = -1
+            distances.append(np.log((1 - cosines.max(axis=1)).clip(min=1e-6)))
+        return np.sort(np.concatenate(distances))
+
+
+def chance_known(novelty: np.ndarray) -> np.ndarray:
+    """The chance that a photo shows one of the classes. Its mean over own photos is 98.4%."""
+    return (1 - novelty) ** 2 / ((1 - novelty) ** 2 + _HALF_KNOWN**2)
