@@ -2,8 +2,8 @@
 
     python -m benchmarks.gpu --workdir=runs/gpu --source=cifar-100-binary.tar.gz
 
-It uses no network, and stops after 8½ minutes. Exit status 3 means "run it again"; 0, all is done;
-1, a task failed. The figures are in WORKDIR/results.json. `--rehearse` runs it all tiny, on a CPU.
+It stops after 8½ minutes. Exit status 3 means "run it again"; 0, all is done; 1, a task failed. The
+figures are in WORKDIR/results.json. `--rehearse` runs it all tiny, on a CPU.
 """
 
 import argparse
@@ -31,6 +31,7 @@ from fsl_jax.errors import InputError, choose
 from fsl_jax.methods.views.sets import view_set
 
 _DATA = "cifar_fs", "fc100"
+_DINOV2 = "hf:facebook/dinov2-small"
 _ORACLE = Path(__file__).parents[1] / "tests" / "test_oracle.py"
 # Those of RFS and, for `long`, of RFS-distill (Tian et al., 2020).
 _FAST_TARGETS = {
@@ -45,7 +46,7 @@ _TINY = (
 )
 
 
-def tasks(root: Path, *, rehearse: bool) -> Iterator[Task]:
+def tasks(root: Path, *, rehearse: bool, dinov2: str = _DINOV2) -> Iterator[Task]:
     python, episodes = (sys.executable, "-m"), 10 if rehearse else 10_000
 
     def speed(name: str, *arguments: str, minutes: float = 4) -> Task:
@@ -79,6 +80,10 @@ def tasks(root: Path, *, rehearse: bool) -> Iterator[Task]:
     yield train("fast", "cifar_fs,long")
     yield train("ier", "cifar_fs")
     yield speed("evaluation", "evaluation", f"--model={root}/ier_cifar_fs", minutes=2)
+    output, counts = root / "speed" / "embedding.json", ("20",) if rehearse else ("20", "2000")
+    command = *python, "benchmarks.embedding", f"--model={dinov2}", f"--output={output}"
+    command += "--rounds=1", "--counts", *counts
+    yield Task("embedding", command, functools.partial(_json, output), minutes=4)
     yield train("osd", "cifar_fs")
     yield train("rfs", "cifar_fs")
     yield from distillations("cifar_fs")
@@ -142,13 +147,14 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0], allow_abbrev=False)
     parser.add_argument("--workdir", type=Path, required=True)
     parser.add_argument("--source", help="CIFAR-100, if cifar_fs and fc100 are not prepared yet")
+    parser.add_argument("--dinov2", default=_DINOV2, help="its folder, if there is no network")
     parser.add_argument("--minutes", type=float, default=8.5, help="to work for")
     parser.add_argument("--only", nargs="+", metavar="TASK", help="these tasks, in this order")
     parser.add_argument("--list", action="store_true", help="print the tasks, and run none")
     parser.add_argument("--rehearse", action="store_true", help="in WORKDIR/rehearsal")
     args = parser.parse_args()
     root = args.workdir.resolve() / ("rehearsal" if args.rehearse else "")
-    known = {task.name: task for task in tasks(root, rehearse=args.rehearse)}
+    known = {task.name: task for task in tasks(root, rehearse=args.rehearse, dinov2=args.dinov2)}
     chosen = [choose("task", name, known) for name in args.only or known]
     if args.list:
         print("\n".join(f"{task.name}: {' '.join(task.command[2:])}" for task in chosen))

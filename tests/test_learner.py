@@ -81,8 +81,8 @@ def test_names_count_as_far_as_they_fit():
     assert weights(centres[:10]).min() > 10
     assert weights(centres[10:]).max() < 0.2  # These are the names of other classes.
     assert weights(np.roll(centres[:10], 1, axis=0)).max() < 0.2
-    swapped = weights(centres[[1, 0, *range(2, 10)]])
-    assert swapped[:2].max() < swapped[2:].min() / 4
+    swapped = weigh_names(centres[[1, 0, *range(2, 10)]], x, y)
+    assert swapped(centres[:10]).argmax(axis=1).tolist() == list(range(10))
 
 
 def test_novelty_is_the_share_of_own_photos_that_are_nearer():

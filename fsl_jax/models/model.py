@@ -114,7 +114,7 @@ class Model:
                 jax.jit(self.network.apply).lower(self.variables, image).as_text().encode()
             )
         for leaf in jax.tree.leaves(self.variables):
-            digest.update(np.ascontiguousarray(leaf).view(np.uint8))
+            digest.update(np.ascontiguousarray(leaf).view(np.uint8).data)
         return digest.hexdigest()
 
     def on_device(self) -> "Model":

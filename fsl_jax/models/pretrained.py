@@ -94,7 +94,7 @@ def _transformer(name: str, folder: Path, config: dict[str, Any], dtype: str | N
     if "pretrained_cfg" in config:
         heads = config.get("model_args", {}).get("num_heads", sizes["width"] // _TIMM_HEAD_WIDTH)
         settings = {"num_attention_heads": heads}
-    arguments = sizes | transformer_weights.layer_settings(kind, settings)
+    arguments: Any = sizes | transformer_weights.layer_settings(kind, settings)
     backbone = VisionTransformer(**arguments, antialias=sizes["extra_tokens"] > 1)
     network = Network(backbone, {}, inference_dtype(backbone, dtype))
     pixels, data = _preprocessing(folder, config), WEB if kind == "siglip" else IMAGENET

@@ -71,10 +71,15 @@ def weigh_names(vectors: np.ndarray, features: np.ndarray, labels: np.ndarray) -
     """Weighs `embed_names`'s vectors by how well they alone classify the [N, D] support."""
     bias = -_CENTRING * class_means(features, labels).mean(axis=0) @ vectors.T
     cosines = (features @ vectors.T + bias).astype(float)
-    trust = expit(_LOG_ODDS_OF_A_NAME + _gain_of_each(_weight(cosines, labels) * cosines, labels))
+    logits = (weight := _weight(cosines, labels)) * cosines
+    trust = expit(_LOG_ODDS_OF_A_NAME + _gain_of_each(logits, labels))[:, None]
+    # With no name at all, a class would lose its photos to those that have one. So a class whose
+    # own name does not fit borrows the names that fit it best.
+    borrowed = softmax(class_means(logits, labels), axis=1)
+    mixture = trust * np.eye(len(vectors)) + (1 - trust) * borrowed
     # With more shots the photos say more, and what the names add is less and less new.
-    weights = trust * _weight(trust * cosines, labels) * len(vectors) / len(labels)
-    return NameLogits((weights[:, None] * vectors).astype(np.float32), weights * bias)
+    mixture *= weight * len(vectors) / len(labels)
+    return NameLogits((mixture @ vectors).astype(np.float32), mixture @ bias)
 
 
 def _weight(cosines: np.ndarray, labels: np.ndarray) -> float:

@@ -90,15 +90,18 @@ class Embedder:
     def _read(self, images: Sequence[Any]) -> Iterator[list[_Photo | str]]:
         """Yields a chunk of photos and errors, while it decodes the next."""
         photos = decode_each(self._find_or_decode, enumerate(images))
+
+        def next_chunk() -> list[_Photo | str]:
+            return list(itertools.islice(photos, _CHUNK))
+
         with (
             contextlib.closing(self._cache),
             ThreadPoolExecutor(1) as background,
             tqdm(total=len(images), unit="image", leave=False, delay=2, disable=None) as bar,
         ):
-            start = functools.partial(background.submit, list)
-            coming = start(itertools.islice(photos, _CHUNK))
+            coming = background.submit(next_chunk)
             while chunk := coming.result():
-                coming = start(itertools.islice(photos, _CHUNK))
+                coming = background.submit(next_chunk)
                 for each in chunk:
                     self.reader.note(each if isinstance(each, str) else each.record)
                 yield chunk

@@ -10,7 +10,8 @@ from fsl_jax.evaluation.linear import SHRINKAGE
 
 _FEWEST_HELD_OUT = 8  # With fewer, the images that are alone in their class are measured too.
 _LEAST_SPREAD = 0.15  # A handful of distances can be nearly equal by chance.
-_HALF_KNOWN = 0.01  # At a novelty of 1 minus this, a photo is as likely a stranger as not.
+# Doubt begins at this share of the classes' own photos, the strangest, and grows by this power.
+_DOUBTED_SHARE, _DOUBT_EXPONENT = 0.1, 0.4
 
 
 def unit(x: np.ndarray) -> np.ndarray:
@@ -79,5 +80,5 @@ class Novelty:
 
 
 def chance_known(novelty: np.ndarray) -> np.ndarray:
-    """The chance that a photo shows one of the classes. Its mean over own photos is 98.4%."""
-    return (1 - novelty) ** 2 / ((1 - novelty) ** 2 + _HALF_KNOWN**2)
+    """The chance that a photo shows one of the classes. Its mean over own photos is 97%."""
+    return ((1 - novelty) / _DOUBTED_SHARE).clip(0, 1) ** _DOUBT_EXPONENT
