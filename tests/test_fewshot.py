@@ -119,9 +119,7 @@ def test_the_score_of_a_numpy_function_matches_a_loop_over_scikit_learn(patterns
 
 
 def test_each_image_is_embedded_once_and_only_support_is_augmented(patterns, monkeypatch):
-    monkeypatch.setattr(
-        "fsl_jax.models.batching._SMALL_IMAGES", 16
-    )  # Batches of 256 need no padding.
+    monkeypatch.setattr("fsl_jax.models.batching.CPU_BATCH", 16)  # Batches of 256 need no padding.
     batches = []
 
     def embed(images):

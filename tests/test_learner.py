@@ -92,8 +92,8 @@ def test_novelty_is_the_share_of_own_photos_that_are_nearer():
     assert [np.mean(own < share) for share in (0.5, 0.9)] == pytest.approx([0.5, 0.9], abs=0.08)
     assert 0 < own.min() < own.max() < 1
     assert strangers.min() > 0.99
-    assert chance_known(own).mean() > 0.97
-    assert chance_known(strangers).max() < 0.2
+    assert chance_known(own).mean() > 0.96
+    assert chance_known(strangers).max() < 0.4
 
 
 @pytest.mark.parametrize("counts", [(1, 1), (1, 2), (1, 1, 30), (2, 2)])

@@ -19,7 +19,7 @@ from fsl_jax.data.split import Images, LazyImages
 from fsl_jax.errors import InputError, brief
 from fsl_jax.models.backbones import BACKBONES, describe_backbone
 from fsl_jax.models.backbones.vit import VisionTransformer
-from fsl_jax.models.batching import cpu_batch, embed_in_batches
+from fsl_jax.models.batching import CPU_BATCH, LARGE_SIDE, embed_in_batches, embed_in_pairs
 from fsl_jax.models.network import Network, Variables
 from fsl_jax.models.origin import Origin
 from fsl_jax.models.text import TextEncoder
@@ -144,7 +144,10 @@ class Model:
             pixels = jax.device_put(batch, devices.batch_sharding(local=True)).astype(jnp.float32)
             return _features(self.network, self.preprocessing, variables, pixels)
 
-        return embed_in_batches(embed, images, self.preprocessing.image_size)
+        side = self.preprocessing.image_size
+        if side >= LARGE_SIDE and jax.default_backend() == "cpu":
+            return embed_in_pairs(embed, images)
+        return embed_in_batches(embed, images, side)
 
 
 def _with_kernels_in(dtype: str, variables: Variables) -> Variables:
@@ -167,8 +170,7 @@ def _features(
 
     def embed_pieces(pixels: Array) -> Array:
         # Pieces reuse each other's memory, which stays in the cache.
-        size = cpu_batch(max(preprocessing.image_size, *pixels.shape[1:3]))
-        pieces = pixels.reshape(-1, size, *pixels.shape[1:])
+        pieces = pixels.reshape(-1, min(CPU_BATCH, len(pixels)), *pixels.shape[1:])
         return jax.lax.map(embed, pieces).reshape(len(pixels), -1)
 
     if jax.default_backend() != "cpu":

@@ -35,7 +35,11 @@ _NAMES = [
 ]
 _LAYERS = "norm_1", "query", "key", "value", "output", "norm_2", "up", "down"
 # What transformers assumes if a config leaves it out.
-_DEFAULTS: dict[str, Any] = {"num_attention_heads": 12, "layer_norm_eps": 1e-6, "hidden_act": "gelu"}
+_DEFAULTS: dict[str, Any] = {
+    "num_attention_heads": 12,
+    "layer_norm_eps": 1e-6,
+    "hidden_act": "gelu",
+}
 _OWN_DEFAULTS: dict[str, dict[str, Any]] = {
     "vit": {"layer_norm_eps": 1e-12},
     "siglip": {"hidden_act": "gelu_pytorch_tanh"},
