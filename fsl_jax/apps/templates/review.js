@@ -203,7 +203,7 @@ function refresh(card) {
     select.replaceChildren(...names.map((name) => new Option(name, name)), new Option("New class…", ""));
   }
   select.value = labelOf(photo);
-  const stranger = photo.novelty > data.strange ? ", a stranger" : "";
+  const stranger = photo.novelty > data.strange ? ", unusual" : "";
   const guess = photo.given ? "your example" : `${percent(photo.probability)} sure${stranger}`;
   const before = photo.given ?? photo.label;
   facts.textContent = !decided ? guess : before === labelOf(photo) ? "confirmed" : `was ${before}`;
