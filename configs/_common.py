@@ -1,15 +1,18 @@
 """What the shipped configs share: the data's settings, and the options. keys.py has the keys."""
 
+import contextlib
 import copy
 import functools
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 from ml_collections.config_dict import FieldReference, placeholder
 
-from fsl_jax.data.benchmarks import BENCHMARKS, META_DATASET_SIZE, USER_DATA_SIZE
+from fsl_jax import files
+from fsl_jax.data.benchmarks import BENCHMARKS, META_DATASET_SIZE, PRETRAINED_SIZE, USER_DATA_SIZE
 from fsl_jax.errors import choose, no_such_data
 from fsl_jax.keys import KEYS
 from fsl_jax.models.backbones import BACKBONES
@@ -42,7 +45,6 @@ _FINE_TUNING: dict[str, Any] = {
     "optimizer.schedule": "linear",
     "optimizer.warmup_share": 0.2,
 }
-_HUB_IMAGE_SIZE = 224
 
 
 def data_name(argument: str) -> str:
@@ -177,8 +179,8 @@ def _allow_fine_tuning(c: ConfigDict) -> None:
     c.fine_tune = _following(c.get_ref("init"), bool, bool)
     settings = dict(_FINE_TUNING)
     if not is_benchmark(c.data.name):  # A folder may have few images.
-        is_from_hub = _following(c.get_ref("init"), _is_from_hub, bool)
-        size = _if_set(is_from_hub, _HUB_IMAGE_SIZE, FieldReference(c.data.image_size))
+        rule = functools.partial(_size_of_start, c.data.image_size)
+        size = _following(c.get_ref("init"), rule, int)
         settings |= {"batch_size": 16, "data.image_size": size}
     for name, value in settings.items():
         group, _, leaf = name.rpartition(".")
@@ -186,8 +188,17 @@ def _allow_fine_tuning(c: ConfigDict) -> None:
         node[leaf] = _if_set(c.get_ref("fine_tune"), value, copy.copy(node.get_ref(leaf)))
 
 
-def _is_from_hub(init: str | None) -> bool:
-    return str(init).startswith("hf:")
+def _size_of_start(otherwise: int, init: str | None) -> int:
+    """The input size of a model of ours in a local folder, or that of pretrained models."""
+    if not init:
+        return otherwise
+    folder = Path(init).expanduser()
+    if init.startswith("hf:") or (folder / "model.safetensors").is_file():
+        return PRETRAINED_SIZE
+    for path in folder / "model.json", folder / "model" / "model.json":
+        with contextlib.suppress(OSError, ValueError, KeyError):  # Loading it will say why.
+            return files.read_json(path)["preprocessing"]["image_size"]
+    return otherwise
 
 
 def with_options(c: ConfigDict, argument: str, *own: Callable[[ConfigDict], None]) -> ConfigDict:

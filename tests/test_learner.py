@@ -96,6 +96,12 @@ def test_novelty_is_the_share_of_own_photos_that_are_nearer():
     assert chance_known(strangers).max() < 0.4
 
 
+def test_a_class_with_one_photo_keeps_most_of_its_own():
+    novelty = Novelty(*blobs([20, 20, 1], noise=0.7))
+    x, y = blobs([0, 0, 100, 100], noise=0.7, seed=1)
+    assert np.mean(novelty(x[y == 2]) > 0.95) < 0.2 < 0.95 < np.mean(novelty(x[y == 3]) > 0.95)
+
+
 @pytest.mark.parametrize("counts", [(1, 1), (1, 2), (1, 1, 30), (2, 2)])
 def test_novelty_needs_only_two_photos(counts):
     x, y = blobs(counts)

@@ -202,6 +202,7 @@ def test_strangers_never_look_sure_and_can_be_left_without_a_label(capsys):
     known = sorted(Path("known").iterdir())
     fitted = FewShotClassifier("m", reject=0.02).fit(known, np.arange(3).repeat(5))
     assert fitted.predict(["new/1/0.png", "new/3/0.png"]).tolist() == [1, None]
+    assert fitted.score(["new/1/0.png", "new/3/0.png"], [1, 1]) == 0.5
     assert fitted.novelty(["new/3/0.png"]) == pytest.approx(float(rows[6]["novelty"]), abs=1e-3)
 
 
@@ -226,6 +227,11 @@ def test_a_saved_classifier_gives_the_same_table_and_holds_no_hub_model(monkeypa
     assert classify("--saved=kept") == first
     assert asked == ["hf:mine/m", "hf:mine/m@abc"]
     assert all(labels(classify("--saved=kept", "--reject=0")))
+    write_csv("fixes.csv", [("image", "label"), ("new/3/0.png", "yellow")])
+    assert labels(classify("--saved=kept", "--support=fixes.csv", "--reject=0"))[5:] == [
+        BLUE,
+        *["yellow"] * 3,
+    ]
 
 
 def test_the_truth_gives_accuracy_by_class(capsys):
@@ -235,6 +241,7 @@ def test_the_truth_gives_accuracy_by_class(capsys):
         ("new/2/0.png", BLUE),
         ("new/3/0.png", "y"),
     ]
+    truth.append((shutil.copy("known/00.png", "new/copy.png"), RED))  # It does not count.
     write_csv("truth.csv", [("image", "label"), *truth])
     classify(*SUPPORT, "--truth=truth.csv", "--reject=0.02")
     out = " ".join(capsys.readouterr().out.split())
@@ -267,6 +274,7 @@ def test_photos_are_sorted_into_folders_and_none_is_lost(link):
         ([*SUPPORT, "--link"], "needs a folder"),
         ([*SUPPORT, "--sort_into=known"], "is not empty"),
         ([*SUPPORT, "--sort_into=new/sorted"], "the next run would read"),
+        ([*SUPPORT, "--save=a", "--sort_into=a/b"], "neither inside the other"),
         ([*SUPPORT, "--save=known"], "is not empty"),
         ([*SUPPORT, "--truth=labels.csv"], "labels none of the files"),
         ([*SUPPORT, "--support=missing.csv"], "line 2: 'new/9.png' is no image"),
@@ -279,7 +287,7 @@ def test_photos_are_sorted_into_folders_and_none_is_lost(link):
 def test_bad_input_is_refused_before_any_work(flags, message, refusal):
     header, path = ("image", "label"), "new/0/0.png"
     write_csv("missing.csv", [header, ("new/9.png", "a")])
-    write_csv("twice.csv", [header, (path, "a"), (path, "b")])
+    write_csv("twice.csv", [header, (Path(path).resolve(), "a"), (path, "b")])
     write_csv("near.csv", [header, (path, RED.upper())])
     assert message in refusal("classify", "--images=new", "--output=out.csv", *flags)
     assert not Path("out.csv").exists()
@@ -316,7 +324,7 @@ def test_corrections_in_the_browser_change_the_answers(page):
     assert "new/3/" in page.locator("figure").first.get_attribute("title")
     assert not page.locator("b, i").count()
     page.get_by_role("button", name="Strangers").click()
-    card(page, "3/0").locator("select").select_option(label="New class…")
+    card(page, "3/0").locator("select").select_option(label="+ New class…")
     page.get_by_label("Name of the new class").fill("+yellow")
     page.keyboard.press("Enter")
     page.get_by_role("button", name=GREEN).click()
@@ -339,6 +347,23 @@ def test_corrections_in_the_browser_change_the_answers(page):
         page.keyboard.press(key)
     assert save_corrections(page)["3/2"]["label"] == "'+yellow"
     assert len(Path("downloads/corrections.csv").read_text().splitlines()) == 1 + 3
+
+
+def test_the_keyboard_labels_only_what_it_should(page):
+    """The only support is an earlier file of corrections, whose rows the next file must keep."""
+    rows = [(f"known/{n}0.png", name) for n, name in enumerate(["'NA", "nuthatch", "wren"])]
+    write_csv("corrections.csv", [("image", "label"), *rows])
+    classify("--model=m", "--support=corrections.csv", "--sheet=page.html")
+    page.goto(Path("page.html").resolve().as_uri())
+    page.keyboard.type("lnuthatch")
+    for key in "ArrowRight", "1":
+        page.keyboard.press(key)
+    with page.expect_download() as download:
+        page.get_by_text("Save corrections").click()
+    download.value.save_as("corrections.csv")
+    learnt = fsl_jax.classify("m", "corrections.csv", "new", "out.csv").classifier
+    assert learnt.classes_.tolist() == ["NA", "nuthatch", "wren"]
+    assert np.bincount(learnt.learner_.labels).tolist() == [2, 2, 1]
 
 
 def test_a_crowded_page_keeps_the_most_doubtful(monkeypatch):

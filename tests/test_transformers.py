@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import huggingface_hub
 import numpy as np
@@ -191,6 +192,18 @@ def test_it_starts_a_run_gently_and_teaches_features(saved, data_dir, tmp_path):
     before, after = (fsl_jax.load_model(x).variables["params"] for x in (start, tmp_path))
     moved = np.abs(after["backbone"]["positions"] - before["backbone"]["positions"]).max()
     assert 0 < moved < 4 * 2e-5  # A step of Adam moves a weight by about the rate at most.
+
+
+def test_small_images_are_enlarged_for_it(saved, data_dir, tmp_path):
+    start = shutil.copytree(saved["dinov2"][0], tmp_path / "start")
+    pixels = {"size": 32, "image_mean": MEAN, "image_std": STD}
+    (start / "preprocessor_config.json").write_text(json.dumps(pixels))
+    settings = {"init": start, "batch_size": 8, "data.images_per_class": 1, "max_steps": 1}
+    settings |= {"eval.episodes": 5, "eval.every": 0}
+    config = fsl_jax.load_config("rfs:glyphs", settings)
+    results = fsl_jax.train(config, tmp_path / "run", data_dir=data_dir)
+    assert fsl_jax.load_model(tmp_path / "run").preprocessing.image_size == 32
+    assert fsl_jax.evaluate(tmp_path / "run", episodes=5, data_dir=data_dir) == results
 
 
 def test_a_run_that_began_without_fine_tune_goes_on_without(saved, data_dir, tmp_path):

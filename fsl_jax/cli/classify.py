@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--sort_into", metavar="FOLDER", help="copy them into a new folder, by class")
     add("--link", action="store_true", help="make links there, and no copies")
     add("--save", metavar="FOLDER", help="keep the classifier in a new folder")
-    add("--saved", metavar="FOLDER", help="use such a classifier, in place of --support")
+    add("--saved", metavar="FOLDER", help="use such a classifier; a --support adds to it")
     group = choices.add_arguments(parser, "lda, centred, 2 views")
     accurate = "in place of --model: default (DINOv2-small, 88 MB) or accurate (1.9 GB)"
     group.add_argument("--preset", metavar="NAME", help=accurate)

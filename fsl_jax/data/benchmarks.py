@@ -11,6 +11,7 @@ from fsl_jax.data import class_splits
 # These two are only defaults, because such images are resized to whatever the config asks for.
 META_DATASET_SIZE = 128
 USER_DATA_SIZE = 84
+PRETRAINED_SIZE = 224  # Pretrained models are fine-tuned at this size.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -59,8 +59,12 @@ def read_pretrained(name: str, folder: Path, dtype: str | None) -> Model:
     """The model in `folder`, which the user calls `name`."""
     try:
         config = files.read_json(folder / "config.json")
-        if not needed_files(name, config):
+        if not (needed := needed_files(name, config)):
             raise InputError(f"{name} was saved neither by transformers nor by timm.")
+        if missing := [file for file in needed if not (folder / file).is_file()]:
+            raise InputError(
+                f"{name} lacks {' and '.join(missing)}. Save the model's processor there too."
+            )
         if config.get("architecture") in _TIMM_RESNETS:
             return _resnet(name, folder, config, dtype)
         return _transformer(name, folder, config, dtype)
@@ -102,9 +106,9 @@ def _transformer(name: str, folder: Path, config: dict[str, Any], dtype: str | N
     origin["also_seen"] = [data]
     if kind == "siglip" or "dinov2" in config.get("architecture", kind):
         origin["spread"] = _SIGLIP_SPREAD if kind == "siglip" else USUAL_SPREAD
-    text = None
-    if _reads_text(config) and (folder / _TOKENIZER).is_file():
-        text = TextEncoder(folder, config["text_config"], network.dtype)
+    text = (
+        TextEncoder(folder, config["text_config"], network.dtype) if _reads_text(config) else None
+    )
     variables = {"params": {"backbone": params}}
     return Model(network, variables, pixels, (), origin, margin=_TRANSFORMER_MARGIN, text=text)
 

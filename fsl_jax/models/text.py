@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 from safetensors import safe_open
 
+from fsl_jax.errors import InputError
 from fsl_jax.models import transformer_weights as weights
 from fsl_jax.models.backbones.transformer import Linear, run_blocks
 
@@ -48,6 +49,8 @@ class TextEncoder:
         return self.folder / weights.FILE
 
     def __call__(self, texts: Sequence[str]) -> np.ndarray:
+        if isinstance(texts, str) or not len(texts):
+            raise InputError("give a list of texts, also if there is only one.")
         state = weights.read(self.folder, "text_model.", without="token_embedding")
         positions = state["positions/weight"]
         sizes = weights.layer_settings("siglip", self.settings) | {

@@ -33,7 +33,7 @@ class Call(NamedTuple):
 
 def make_call(recipe: Recipe) -> jax.stages.Wrapped:
     """Returns `call(state, Call) -> (state, the last step's metrics)`. It consumes the state."""
-    step, side = make_step(recipe), recipe.preprocessing.image_size
+    step, side = make_step(recipe), recipe.data.images.shape[1]
 
     def call(state: TrainState, inputs: Call) -> tuple[TrainState, Metrics]:
         def advance(i: Array, carry: tuple[TrainState, Any]) -> tuple[TrainState, Metrics]:

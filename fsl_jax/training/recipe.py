@@ -9,6 +9,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from fsl_jax import devices, hosts
+from fsl_jax.data.benchmarks import PRETRAINED_SIZE
 from fsl_jax.data.loader import Loader
 from fsl_jax.data.split import Split
 from fsl_jax.errors import InputError
@@ -90,6 +91,8 @@ def make_recipe(
     """Resolves a checked config for training on `data`. It compiles nothing."""
     images, side = data.images.shape[:2]
     steps_per_epoch = max(images // config.batch_size, 1)
+    if start and start.is_transformer:  # Small images would give it only a handful of patches.
+        side = max(side, min(start.preprocessing.image_size, PRETRAINED_SIZE))
     settings = "dtype", "remat", "steps_per_call", "log_every", "checkpoint_every"
     recipe = Recipe(
         make_method(config, steps_per_epoch, FrozenTeacher(teacher) if teacher else None),

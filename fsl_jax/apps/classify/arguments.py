@@ -36,6 +36,13 @@ def as_labels(labels: Iterable[Any]) -> np.ndarray:
     return np.asarray(given)
 
 
+def as_examples(images: Iterable[Any], labels: Iterable[Any]) -> tuple[list[Any], np.ndarray]:
+    listed, given = as_images(images), as_labels(labels)
+    if given.shape != (len(listed),):
+        raise InputError(f"there are {len(listed)} images, and labels shaped {given.shape}.")
+    return listed, given
+
+
 def python_value(value: Any) -> Any:
     """Python's own value for a NumPy scalar."""
     return value.item() if isinstance(value, np.generic) else value

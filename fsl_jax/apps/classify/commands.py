@@ -53,7 +53,7 @@ def classify(
         images: a folder or a file. One that cannot be read gets a row with an `error`.
         sheet: an HTML file in which to review and correct the predictions.
         save: a new folder for the classifier.
-        saved: such a folder, in place of `model` and `support`.
+        saved: such a folder, in place of `model`. A `support` then adds to it.
         truth: the images' true labels, as a folder or a CSV file, to count the confusions with.
         sort_into: a new folder, into which the images are copied by class, or linked with `link`.
         class_depth: the levels of folders that name a class: 2 for alphabet/character.
@@ -66,24 +66,30 @@ def classify(
     _check_choices(model, sources, saved, settings)
     if link and not sort_into:
         raise InputError("`link` needs a folder to `sort_into`.")
-    paths, labelled = list_images(folder), list_support(sources, folder, class_depth)
+    paths, labelled = (
+        list_images(folder),
+        list_support(sources, folder, class_depth, adds=bool(saved)),
+    )
     true_labels = _read_truth(files.local_path(truth), paths, class_depth) if truth else None
     table = outputs.checked(output, ".csv", *sources, *[truth] if truth else [])
     page = outputs.checked(sheet, ".html") if sheet else None
+    if save and sort_into:
+        one, other = (Path(each).expanduser().resolve() for each in (save, sort_into))
+        if one.is_relative_to(other) or other.is_relative_to(one):
+            raise InputError("`save` and `sort_into` need two folders, neither inside the other.")
     if save:
         saving.check_folder(files.any_path(save))
     if sort_into:
         sorting.check_folder(files.local_path(sort_into), [folder, *sources])
 
-    if saved:
-        classifier = FewShotClassifier.load(saved).set_params(**settings)
-    else:
-        labels = [each.label for each in labelled.pictures]
-        classifier = FewShotClassifier(model, **settings).fit(labelled.pictures, labels)
+    classifier = FewShotClassifier.load(saved) if saved else FewShotClassifier(model)
+    classifier.set_params(**settings)
+    if labels := [each.label for each in labelled.pictures]:
+        classifier.partial_fit(labelled.pictures, labels)
         say([describe_classes(collections.Counter(labels), ", ".join(map(str, sources)))])
     predictions = _predict(classifier, paths, labelled)
 
-    if save:
+    if save:  # It comes first, since the other outputs may lie in its folder.
         classifier.save(save)
     write_table(table, predictions)
     if page:
@@ -102,7 +108,7 @@ def _check_choices(model: Any, sources: list[Path], saved: Any, settings: dict[s
     check_reject(settings.get("reject", 0))
     if not saved and not sources:
         raise InputError("give labelled images as the `support`, or a `saved` classifier.")
-    choices = {"model": model, "support": sources or None} | settings
+    choices = {"model": model} | settings
     fixed = [name for name, x in choices.items() if x is not None and name not in _AFTER_SAVING]
     if saved and fixed:
         raise InputError(f"a `saved` classifier has its own `{fixed[0]}`. Give one or the other.")
@@ -117,7 +123,8 @@ def _read_truth(source: Path, paths: list[str], class_depth: int | None) -> dict
 
 
 def _predict(classifier: FewShotClassifier, paths: list[str], support: Support) -> Predictions:
-    chunks = list(Embedder(classifier.encoder_, cache=classifier.cache).chunks(paths))
+    embedder = Embedder(classifier.encoder_, cache=classifier.cache)
+    chunks = list(embedder.chunks(paths))
     errors = dict(zip(paths, (error for each in chunks for error in each.errors), strict=True))
     read = [path for path, error in errors.items() if not error]
     features = np.concatenate([each.features for each in chunks])
@@ -129,4 +136,5 @@ def _predict(classifier: FewShotClassifier, paths: list[str], support: Support) 
         if label:
             answers.probabilities[row], answers.novelty[row] = np.equal(classes, label), 0
     labels = [None if label is None else str(label) for label in classifier.labels_of(answers)]
-    return Predictions(classes, errors, read, features, *answers, labels, np.array(given, bool))
+    in_support = np.array(given, bool), np.isin(embedder.hashes, classifier.hashes_)
+    return Predictions(classes, errors, read, features, *answers, labels, *in_support)

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fsl_jax import devices, files
 from fsl_jax.apps.classify import saving
-from fsl_jax.apps.classify.arguments import as_images, as_labels, python_value
+from fsl_jax.apps.classify.arguments import as_examples, as_images, as_labels, python_value
 from fsl_jax.apps.classify.learner import Answers, learn
 from fsl_jax.apps.classify.names import embed_names
 from fsl_jax.apps.classify.presets import choose_preset
@@ -20,6 +20,8 @@ from fsl_jax.data.split import find_duplicates
 from fsl_jax.errors import InputError
 from fsl_jax.evaluation.classifiers import CLASSIFIERS
 from fsl_jax.evaluation.encoder import Encoder, Models, load_models
+
+_TOO_FEW_CLASSES = "it takes images of two classes or more to learn anything."
 
 
 class FewShotClassifier(ClassifierMixin, BaseEstimator):
@@ -60,12 +62,9 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         self.views, self.names, self.reject, self.cache = views, names, reject, cache
 
     def fit(self, X: Iterable[Any], y: Iterable[Any]) -> Self:
-        images, given = as_images(X), as_labels(y)
-        classes, labels = np.unique(given, return_inverse=True)
-        if given.shape != (len(images),):
-            raise InputError(f"there are {len(images)} images, and labels shaped {given.shape}.")
-        if len(classes) < 2:
-            raise InputError("it takes images of two classes or more to learn anything.")
+        images, labels = as_examples(X, y)
+        if len(set(labels.tolist())) < 2:
+            raise InputError(_TOO_FEW_CLASSES)
         CLASSIFIERS[self.classifier]  # The registry refuses an unknown name.
         check_reject(self.reject)
         devices.keep_compiled()
@@ -73,16 +72,22 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         views = views if self.views is None else python_value(self.views)
         encoder = Encoder(load_models(models), bool(self.centre), views, photos=True)
         features = (embedder := Embedder(encoder, cache=self.cache)).all(images)
-        say(embedder.reader.check_labelled(given.tolist()))
-        digests = np.frombuffer(b"".join(each.digest[:8] for each in embedder.reader.seen), "<u8")
-        kept, shared = find_duplicates(digests, labels)
-        # Sort by features, so that the folds and the probabilities do not depend on file names.
-        order = kept[np.lexsort((features[kept].sum(axis=1), labels[kept]))]
-        names = embed_names(encoder, classes.tolist(), cache=self.cache) if self.names else None
-        learner = learn(
-            encoder, self.classifier, features[order], labels[order], names, shared[order]
+        say(embedder.reader.check_labelled(labels.tolist()))
+        return self._learn(encoder, features, labels, embedder.hashes)
+
+    def partial_fit(self, X: Iterable[Any], y: Iterable[Any]) -> Self:
+        """Adds images, also of new classes. One that it has learnt already gets its new label."""
+        if not hasattr(self, "learner_"):
+            return self.fit(X, y)
+        images, labels = as_examples(X, y)
+        features = (embedder := Embedder(self.encoder_, cache=self.cache)).all(images)
+        kept, old = ~np.isin(self.hashes_, embedder.hashes), self.learner_
+        return self._learn(
+            self.encoder_,
+            np.concatenate([old.features[kept], features]),
+            as_labels([*self.classes_[old.labels[kept]], *labels]),
+            np.concatenate([self.hashes_[kept], embedder.hashes]),
         )
-        return self._become(saving.Fitted(encoder, learner, classes))
 
     def predict(self, X: Iterable[Any]) -> np.ndarray:
         return self.labels_of(self._answer(X))
@@ -94,6 +99,11 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
     def novelty(self, X: Iterable[Any]) -> np.ndarray:
         """For each image, the share of the classes' own images that are nearer to a class."""
         return self._answer(X).novelty
+
+    def score(self, X: Iterable[Any], y: Iterable[Any], sample_weight: Any = None) -> float:
+        """The share of right answers. An image that is rejected counts as wrong."""
+        images, labels = as_examples(X, y)
+        return float(np.average(self.predict(images) == labels, weights=sample_weight))
 
     def labels_of(self, answers: Answers) -> np.ndarray:
         """`predict`, for the answers of `learner_`."""
@@ -107,8 +117,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
     def save(self, path: files.PathLike) -> None:
         """Writes a new folder with the support's features, and any models that the Hub lacks."""
         check_is_fitted(self)
-        fitted = saving.Fitted(self.encoder_, self.learner_, self.classes_)
-        saving.write(files.any_path(path), fitted, self.reject)
+        fitted = saving.Fitted(self.encoder_, self.learner_, self.classes_, self.hashes_)
+        saving.write(files.any_path(path), fitted, reject=self.reject, cache=self.cache)
 
     @classmethod
     def load(cls, path: files.PathLike) -> Self:
@@ -117,8 +127,23 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         fitted, settings = saving.read(files.any_path(path))
         return cls(**settings)._become(fitted)
 
+    def _learn(
+        self, encoder: Encoder, features: np.ndarray, given: np.ndarray, hashes: np.ndarray
+    ) -> Self:
+        classes, labels = np.unique(given, return_inverse=True)
+        if len(classes) < 2:
+            raise InputError(_TOO_FEW_CLASSES)
+        kept, shared = find_duplicates(hashes, labels)
+        # Sort by features, so that the folds and the probabilities do not depend on file names.
+        order = kept[np.lexsort((features[kept].sum(axis=1), labels[kept]))]
+        names = embed_names(encoder, classes.tolist(), cache=self.cache) if self.names else None
+        learner = learn(
+            encoder, self.classifier, features[order], labels[order], names, shared[order]
+        )
+        return self._become(saving.Fitted(encoder, learner, classes, hashes[order]))
+
     def _become(self, fitted: saving.Fitted) -> Self:
-        self.encoder_, self.learner_, self.classes_ = fitted
+        self.encoder_, self.learner_, self.classes_, self.hashes_ = fitted
         calibration = self.learner_.calibration
         self.cv_accuracy_, self.cv_images_ = calibration.accuracy, calibration.held_out
         self.cv_interval_ = calibration.interval

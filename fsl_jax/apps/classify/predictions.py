@@ -27,6 +27,7 @@ class Predictions(NamedTuple):
     novelty: np.ndarray
     labels: list[str | None]  # A stranger that is rejected has None.
     given: np.ndarray  # Whether the support labels this very file.
+    learnt: np.ndarray  # Whether the classifier has learnt from this image, or from a copy.
 
 
 def write_table(path: Path, predictions: Predictions) -> None:
@@ -59,9 +60,9 @@ def confusions(
     `truth` has the label of each file, by its real path.
     """
     counts = collections.defaultdict[str, collections.Counter[str | None]](collections.Counter)
-    for path, label, given in zip(
-        predictions.paths, predictions.labels, predictions.given, strict=True
+    for path, label, learnt in zip(
+        predictions.paths, predictions.labels, predictions.learnt, strict=True
     ):
-        if not given and (true := truth.get(os.path.realpath(path))):
+        if not learnt and (true := truth.get(os.path.realpath(path))):
             counts[true][label] += 1
     return {true: dict(counts[true].most_common()) for true in sorted(counts)}

@@ -69,6 +69,11 @@ class Embedder:
             for key in (encoder.keys if cache else [None] * len(inputs))
         ]
 
+    @property
+    def hashes(self) -> np.ndarray:
+        """For each image that has been read, a number that its exact copies share."""
+        return np.frombuffer(b"".join(each.digest[:8] for each in self.reader.seen), "<u8")
+
     def all(self, images: Sequence[Any]) -> np.ndarray:
         """The [N, D] features. After an unreadable image, the rest are only checked for errors."""
         if not images:

@@ -23,6 +23,7 @@ class Fitted(NamedTuple):
     encoder: Encoder
     learner: Learner
     classes: np.ndarray
+    hashes: np.ndarray  # Those of the support's images, as an `Embedder` gives them.
 
 
 def check_folder(folder: Path) -> None:
@@ -31,15 +32,15 @@ def check_folder(folder: Path) -> None:
     files.make_folder(folder)
 
 
-def write(folder: Path, fitted: Fitted, reject: float) -> None:
-    encoder, learner, classes = fitted
+def write(folder: Path, fitted: Fitted, *, reject: float, cache: bool) -> None:
+    encoder, learner, classes, hashes = fitted
     if not all(isinstance(name, str | int | float) for name in classes.tolist()):
         raise InputError("only labels that are text or numbers can be saved.")
     check_folder(folder)
     for number, model in enumerate(encoder.models):
         if not model.hub_name:
             save_model(model, folder / "models" / str(number))
-    arrays: Any = {"features": learner.features, "labels": learner.labels}
+    arrays: Any = {"features": learner.features, "labels": learner.labels, "hashes": hashes}
     if learner.names:
         arrays |= {"name_weights": learner.names.weights, "name_bias": learner.names.bias}
     np.savez(content := io.BytesIO(), **arrays)
@@ -53,6 +54,7 @@ def write(folder: Path, fitted: Fitted, reject: float) -> None:
             "views": encoder.views,
             "names": bool(learner.names),
             "reject": float(reject),
+            "cache": bool(cache),
         },
         "even_out": learner.solver.even_out,
         "doubts_strangers": learner.doubts_strangers,
@@ -92,4 +94,6 @@ def read(folder: Path) -> tuple[Fitted, dict[str, Any]]:
         raise InputError(f"the classifier in {folder} is damaged ({brief(error)}).") from error
     if (learner.labels.max() + 1, learner.features.shape[1]) != (len(classes), encoder.width):
         raise InputError(f"the files in {folder} belong to different classifiers.")
-    return Fitted(encoder, learner, classes), settings | {"model": models}
+    # Version 1 has no hashes, so each of its images counts as unlike any other.
+    hashes = arrays.get("hashes", np.arange(len(learner.labels), dtype="<u8"))
+    return Fitted(encoder, learner, classes, hashes), settings | {"model": models}

@@ -32,7 +32,7 @@ class _Distance:
         residuals = x - means[np.unique(labels, return_inverse=True)[1]]
         _, sizes, self._directions = np.linalg.svd(residuals, full_matrices=False)
         self._removed = 1 - np.sqrt(SHRINKAGE / (sizes**2 + SHRINKAGE))
-        self._means = self._whitened(means)
+        self._means = self._whitened(means) * _for_few_shots(means, labels)[:, None]
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
         cosines = self._whitened(features) @ self._means.T
@@ -40,6 +40,20 @@ class _Distance:
 
     def _whitened(self, x: np.ndarray) -> np.ndarray:
         return unit(x - (x @ self._directions.T * self._removed) @ self._directions)
+
+
+def _for_few_shots(means: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Factors that make each class's cosines like those of the class with the most shots.
+
+    If a class's unit features have a cosine of r to one another, the mean of n has the squared
+    length r + (1 - r) / n, and a further one's cosine to it is r over that length.
+    """
+    counts = np.unique(labels, return_counts=True)[1]
+    if not (several := counts > 1).any():
+        return np.ones(len(counts))
+    r = np.mean((counts * (means**2).sum(axis=1) - 1)[several] / (counts[several] - 1)).clip(0, 1)
+    lengths = np.sqrt(r + (1 - r) / counts)
+    return lengths / lengths.min()
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -14,9 +14,9 @@ from fsl_jax.apps import page
 from fsl_jax.apps.report import charts
 from fsl_jax.data.datasets import open_data
 from fsl_jax.errors import InputError
-from fsl_jax.evaluation.encoder import Encoder, support_augment
+from fsl_jax.evaluation.encoder import Encoder
 from fsl_jax.evaluation.features import plain_features
-from fsl_jax.evaluation.protocol import Protocol
+from fsl_jax.evaluation.protocol import Protocol, episode_protocol
 from fsl_jax.evaluation.scoring import outcomes
 from fsl_jax.methods.views.preview import make_copies
 from fsl_jax.models.model import Model
@@ -31,7 +31,7 @@ class ModelAnalysis:
     def __init__(
         self, model: Model, config: dict[str, Any], episodes: int, data_dir: files.PathLike | None
     ):
-        data, size = model.origin["data"], model.preprocessing.image_size
+        data, size = model.origin["data"], config["data"]["image_size"]
         seed, depth = data.get("split_seed", 0), data.get("class_depth")
         store = open_data(data["name"], data_dir, size=size, split_seed=seed, class_depth=depth)
         if store.fingerprint != data["fingerprint"]:
@@ -49,7 +49,7 @@ class ModelAnalysis:
             queries=queries,
             seed=0,
             support_copies=model.origin["support"]["copies"],
-            support_augment=support_augment(model, size),
+            support_augment=episode_protocol(self._config).support_augment,
         )
         protocol.check(self.split)
         # Two models with the same key are scored on the same episodes, so they can be paired.

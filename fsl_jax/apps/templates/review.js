@@ -8,6 +8,7 @@ const photos = data.photos;
 const byPath = new Map(photos.map((photo) => [photo.path, photo]));
 
 let decisions = new Map(); // From a path to its label, and the support's label at that time.
+let elsewhere = []; // The decisions on an earlier page of this name, for other photos.
 let newClasses = [];
 let saved = true;
 let remembered = true;
@@ -32,6 +33,7 @@ function recall() {
     // If the support has labelled a photo since then, that label is the newer one.
     const current = ([path, { was }]) => byPath.has(path) && byPath.get(path).given === was;
     decisions = new Map(stored.decisions.filter(current));
+    elsewhere = stored.decisions.filter(([path]) => !byPath.has(path));
     newClasses = [...stored.newClasses, ...[...decisions.values()].map((each) => each.label)];
     saved = stored.saved;
   } catch {
@@ -41,7 +43,7 @@ function recall() {
 
 function remember() {
   try {
-    const work = { decisions: [...decisions], newClasses: [...new Set(newClasses)], saved };
+    const work = { decisions: [...elsewhere, ...decisions], newClasses: [...new Set(newClasses)], saved };
     localStorage.setItem(data.key, JSON.stringify(work));
   } catch {
     remembered = false;
@@ -61,7 +63,8 @@ function decide(photo, label) {
 
 function csvCell(text) {
   const risky = /^([\t\r\n]|\s*[=+\-@])/.test(text); // A spreadsheet would run it as a formula.
-  return `"${risky ? "'" : ""}${text.replaceAll('"', '""')}"`;
+  const escaped = risky || data.missing.includes(text); // `classify` would take NA for no label.
+  return `"${escaped ? "'" : ""}${text.replaceAll('"', '""')}"`;
 }
 
 function save() {
@@ -81,12 +84,7 @@ function askForClass(photo) {
   $("name").value = "";
   $("naming").onsubmit = (event) => {
     const typed = $("name").value.normalize("NFC").trim().replace(/\s+/g, " ");
-    if (data.missing.includes(typed)) {
-      event.preventDefault();
-      $("name").setCustomValidity("In a CSV file this stands for no label. Choose another name.");
-      $("name").reportValidity();
-      return;
-    }
+    if (!typed) return event.preventDefault();
     // `classify` refuses names that differ only in letter case, unless they are single letters.
     const alike = (name) => typed.length > 1 && name.toLowerCase() === typed.toLowerCase();
     const name = classes().find(alike) ?? typed;
@@ -185,7 +183,11 @@ function makeCard(photo) {
   card.title = photo.path;
   image.onclick = () => ($("large").open ? $("large").close() : enlarge(photo));
   button.onclick = () => decide(photo, decisions.has(photo.path) ? null : labelOf(photo));
+  let isTyping = false; // Each letter of a name may change the list's value.
+  select.onkeydown = () => (isTyping = true);
+  select.onpointerdown = () => (isTyping = false);
   select.onchange = () => {
+    if (!isTyping) card.focus();
     if (select.value) return decide(photo, select.value);
     refresh(card);
     askForClass(photo);
@@ -200,7 +202,8 @@ function refresh(card) {
   const decided = decisions.has(photo.path);
   const names = classes();
   if (select.length !== names.length + 1) {
-    select.replaceChildren(...names.map((name) => new Option(name, name)), new Option("New class…", ""));
+    const adding = new Option("+ New class…", ""); // Without the sign, typing "n" would choose it.
+    select.replaceChildren(...names.map((name) => new Option(name, name)), adding);
   }
   select.value = labelOf(photo);
   const stranger = photo.novelty > data.strange ? ", unusual" : "";
@@ -234,7 +237,8 @@ function onKey(event) {
   const { photo } = card;
   const select = card.querySelector("select");
   // An open list keeps its keys, so that a class can be found by typing its name.
-  if (event.target === select && !["Enter", "Escape"].includes(event.key)) return;
+  const leavesList = ["Enter", "Escape", "ArrowLeft", "ArrowRight"].includes(event.key);
+  if (event.target === select && !leavesList) return;
   const columns = getComputedStyle($("cards")).gridTemplateColumns.split(" ").length;
   const choose = (label) => {
     if (label === undefined) return;
@@ -264,7 +268,6 @@ function onKey(event) {
 $("save").onclick = save;
 $("more").onclick = drawMore;
 $("new-class").onclick = () => askForClass(null);
-$("name").oninput = () => $("name").setCustomValidity("");
 $("cancel").onclick = () => $("naming").close();
 $("close").onclick = () => $("large").close();
 $("large").onclose = () => cardOf($("large").querySelector("figure").photo).focus();

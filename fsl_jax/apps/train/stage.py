@@ -94,4 +94,9 @@ class Stage:
         return to_model(self.recipe, variables, origin)
 
     def _origin(self, step: int) -> Origin:
-        return origin_of(self.config, self.store, self.base, step, self.start, self.teacher)
+        origin = origin_of(self.config, self.store, self.base, step, self.start, self.teacher)
+        # A model records the padding for its own input, which may be larger than the images.
+        enlarged = self.recipe.preprocessing.image_size / self.config.data.image_size
+        augment = origin["support"]["augment"]
+        augment["padding"] = round(enlarged * augment["padding"])
+        return origin

@@ -39,19 +39,22 @@ def list_pictures(path: Path) -> list[LabelledImage]:
     """The images that a file labels. It tells the user which rows it leaves out."""
     images = _ImageFinder(path)
     rows, image_column, label_column, skipped = _read_table(path, images)
-    labelled: dict[Path, tuple[int, str]] = {}
+    labelled: dict[str, tuple[int, str, Path]] = {}
     problems, unlabelled = [], []
     for line, cells in rows:
         name, label = (_cell(cells, column) for column in (image_column, label_column))
+        label = unicodedata.normalize("NFC", label)
         if "\n" in name + label:
             problems.append(f"line {line}: a cell runs over several lines. Is a quote unclosed?")
-        elif label in MISSING:
+        elif label in MISSING and not (label and cells[label_column] == f"'{label}"):
             unlabelled += [f"{name} (line {line})"] if name else []
         elif len(found := images.find(name)) != 1:
             several = f"could be any of {some(map(str, found))}. Write its folder and suffix too"
             problem = several if found else f"is no image in {path.parent}"
             problems.append(f"line {line}: '{name}' {problem}.")
-        elif (earlier := labelled.setdefault(found[0], (line, label)))[1] != label:
+        elif (earlier := labelled.setdefault(_place(found[0]), (line, label, found[0])))[
+            1
+        ] != label:
             problems.append(
                 f"line {line}: '{name}' is labelled '{label}', but '{earlier[1]}' in line "
                 f"{earlier[0]}. Keep one."
@@ -70,8 +73,13 @@ def list_pictures(path: Path) -> list[LabelledImage]:
         log.info(f"Taken for headings in {path}: {some(headings)}")
     return [
         LabelledImage(None, label, str(file.parent), file.name)
-        for file, (_, label) in sorted(labelled.items())
+        for _, label, file in sorted(labelled.values(), key=lambda each: each[2])
     ]
+
+
+def _place(file: Path) -> str:
+    """The same for every spelling of a file's path. Two links to one image stay two files."""
+    return f"{os.path.realpath(file.parent)}/{file.name}"
 
 
 def as_text(cell: str) -> str:
@@ -81,9 +89,10 @@ def as_text(cell: str) -> str:
 
 
 def _cell(cells: list[str], column: int) -> str:
-    """A cell's text, without the quote that `as_text` may have put before it."""
+    """A cell's text, without the quote that `as_text` or the review page put before it."""
     cell = cells[column] if column < len(cells) else ""
-    return unicodedata.normalize("NFC", cell[1:] if as_text(cell[1:]) == cell else cell)
+    escaped = as_text(cell[1:]) == cell or (cell[:1] == "'" and cell[1:] in MISSING)
+    return cell[1:] if escaped else cell
 
 
 class _ImageFinder:
@@ -101,7 +110,8 @@ class _ImageFinder:
         given = PurePosixPath(name.replace("\\", "/"))
         exact = self._folder / given
         # A name that was made on macOS keeps its way of encoding accents on other systems.
-        for path in exact, self._folder / unicodedata.normalize("NFD", str(given)):
+        spellings = (unicodedata.normalize(form, str(given)) for form in ("NFC", "NFD"))
+        for path in exact, *map(self._folder.joinpath, spellings):
             if os.path.isfile(path):  # noqa: PTH113 (a cell may be too long)
                 return [path]
         # pandas writes a whole number as 7.0 once its column has a gap.
