@@ -20,7 +20,7 @@ from ml_collections import ConfigDict
 
 import fsl_jax
 from benchmarks.data import noise_split
-from benchmarks.ours import recipe_for
+from fsl_jax.apps.reproduce.cost import stand_in_recipe
 from fsl_jax.training.feeding import calls
 from fsl_jax.training.multistep import Call, make_call
 from fsl_jax.training.recipe import Recipe
@@ -87,7 +87,7 @@ def compile_for(
 ) -> tuple[Recipe, Call, jax.stages.Compiled]:
     """A call on as many images as miniImageNet has, and its input's shapes."""
     split = noise_split(config, size)
-    recipe = recipe_for(config, split)
+    recipe = stand_in_recipe(config, split)
     inputs = abstract_state(recipe), next(calls(recipe, 0, ()))[1]
     shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), inputs)
     with mock.patch("jax.devices", return_value=device):

@@ -7,40 +7,20 @@ device takes. Augmentation, the teacher's pass and the optimiser count, and scor
 """
 
 import argparse
-import math
 from unittest import mock
 
 import jax
 import numpy as np
-from jax.extend.core import Jaxpr, jaxprs_in_params
 from ml_collections import ConfigDict
 
 import fsl_jax
-from benchmarks.ours import recipe_for
+from fsl_jax.apps.reproduce.cost import stand_in_recipe
 from fsl_jax.data.benchmarks import SIZES
 from fsl_jax.data.split import Split
 from fsl_jax.models import conv
+from fsl_jax.training.flops import count_flops
 from fsl_jax.training.state import abstract_state
 from fsl_jax.training.step import make_step
-
-_ARITHMETIC = {"add", "add_any", "sub", "mul", "div", "max", "min", "exp", "log", "rsqrt", "sqrt"}
-
-
-def count(program: Jaxpr) -> int:
-    flops = 0
-    for equation in program.eqns:
-        name, params = equation.primitive.name, equation.params
-        if name == "dot_general":
-            (contracted, _), _ = params["dimension_numbers"]
-            terms = math.prod(equation.invars[0].aval.shape[axis] for axis in contracted)
-            flops += 2 * terms * equation.outvars[0].aval.size
-        elif name == "conv_general_dilated":
-            kernel, outputs = equation.invars[1].aval, params["dimension_numbers"].rhs_spec[0]
-            flops += 2 * (kernel.size // kernel.shape[outputs]) * equation.outvars[0].aval.size
-        elif name in _ARITHMETIC or name.startswith("reduce_"):
-            flops += max(each.aval.size for each in (*equation.invars, *equation.outvars))
-        flops += params.get("length", 1) * sum(map(count, jaxprs_in_params(params)))
-    return flops
 
 
 def training_flops(config: ConfigDict) -> int:
@@ -50,10 +30,10 @@ def training_flops(config: ConfigDict) -> int:
     side = config.data.image_size
     blank = np.broadcast_to(np.uint8(0), (counts.sum(), side, side, 3))
     split = Split("train", blank, tuple(map(str, range(classes))), counts)
-    recipe = recipe_for(config, split)
+    recipe = stand_in_recipe(config, split)
     with mock.patch.object(conv, "conv", conv._xla_conv):
         step = jax.make_jaxpr(make_step(recipe))(abstract_state(recipe), recipe.loader(0))
-    return count(step.jaxpr) * recipe.steps
+    return count_flops(step.jaxpr) * recipe.steps
 
 
 def main() -> None:

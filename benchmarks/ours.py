@@ -1,7 +1,6 @@
 """Our side of each benchmark, through the code that `train` and `evaluate` run."""
 
 import contextlib
-import copy
 import io
 from pathlib import Path
 
@@ -12,13 +11,11 @@ from ml_collections import ConfigDict
 import fsl_jax
 from benchmarks.data import base_split, noise_split
 from benchmarks.harness import Figures, Job
+from fsl_jax.apps.reproduce.cost import stand_in_recipe
 from fsl_jax.data.split import Split
-from fsl_jax.models.model import Model
-from fsl_jax.models.origin import default_origin
 from fsl_jax.training.feeding import calls, steps_per_call
 from fsl_jax.training.multistep import make_call
 from fsl_jax.training.progress import Progress
-from fsl_jax.training.recipe import Recipe, make_recipe
 from fsl_jax.training.state import initial_state
 
 
@@ -43,21 +40,8 @@ def evaluation(path: Path, episodes: int) -> Job:
     return Job(lambda: fsl_jax.evaluate(model, shots=1, episodes=2), run, _device)
 
 
-def recipe_for(config: ConfigDict, split: Split) -> Recipe:
-    """A frozen teacher is left untrained, which costs a step the same."""
-    if config.teacher.kind != "frozen":
-        return make_recipe(config, split)
-    stand_in = copy.deepcopy(config)
-    stand_in.teacher.kind = "ema"  # It has the same network, and needs no model to learn from.
-    recipe = make_recipe(stand_in, split)
-    origin = default_origin("", recipe.method.augment) | {"views": config.views}
-    variables = initial_state(recipe).variables
-    teacher = Model(recipe.network, variables, recipe.preprocessing, split.classes, origin)
-    return make_recipe(config, split, teacher)
-
-
 def _training(config: ConfigDict, split: Split, steps: int | None) -> Job:
-    recipe = recipe_for(config, split)
+    recipe = stand_in_recipe(config, split)
     steps = steps or steps_per_call(recipe)
     state, call = initial_state(recipe), make_call(recipe)
     images = recipe.images_per_step

@@ -145,6 +145,13 @@ def _set_backbone(c: ConfigDict, name: str, drop_rate: float) -> None:
     c.model.widths = _following(c.model.get_ref("backbone"), _widths, tuple)
 
 
+def on_episodes(c: ConfigDict, *, ways: int, shots: int, queries: int) -> None:
+    """Makes each batch an episode, and turns the class loss off."""
+    c.update(sampler="episodes", batch_size=ways * (shots + queries))
+    c.episode.update(ways=ways, shots=shots)
+    c.loss["class"] = 0.0
+
+
 def resnet18(c: ConfigDict) -> None:
     _set_backbone(c, "resnet18", drop_rate=0.0)
 
@@ -164,6 +171,8 @@ def small(c: ConfigDict) -> None:
     # The methods that are compared on ResNet-12 share one schedule.
     c.optimizer.decay_epochs = (8,) if c.model.backbone == "resnet12" else squeezed
     c.epochs = 10
+    if c.pretrain.epochs:  # The two stages share those epochs, and only the first lowers its rate.
+        c.pretrain.epochs, c.epochs, c.optimizer.decay_epochs = 8, 2, ()
     scale_widths(c, 1 / 4)
     c.data.images_per_class = 100
     c.invariance.negatives = 1024
@@ -181,7 +190,9 @@ def _allow_fine_tuning(c: ConfigDict) -> None:
     if not is_benchmark(c.data.name):  # A folder may have few images.
         rule = functools.partial(_size_of_start, c.data.image_size)
         size = _following(c.get_ref("init"), rule, int)
-        settings |= {"batch_size": 16, "data.image_size": size}
+        settings |= {"data.image_size": size} | (
+            {"batch_size": 16} if c.sampler == "shuffled" else {}
+        )
     for name, value in settings.items():
         group, _, leaf = name.rpartition(".")
         node = c[group] if group else c

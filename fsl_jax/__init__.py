@@ -30,6 +30,7 @@ _MODULES = {
     "report": "apps.report.report",
     "reproduce": "apps.reproduce.reproduction",
     "score": "evaluation.scoring",
+    "sweep": "apps.sweep.sweep",
     "train": "apps.train.run",
 }
 __all__ = ["InputError", *_MODULES]
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
     from fsl_jax.apps.convert import convert as convert
     from fsl_jax.apps.report.report import report as report
     from fsl_jax.apps.reproduce.reproduction import reproduce as reproduce
+    from fsl_jax.apps.sweep.sweep import sweep as sweep
     from fsl_jax.apps.train.run import train as train
     from fsl_jax.config import load_config as load_config
     from fsl_jax.data.datasets import prepare as prepare

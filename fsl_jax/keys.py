@@ -94,6 +94,9 @@ KEYS = {
     "sampler": Key("shuffled", _NAME, "how batches are drawn: `shuffled` or `episodes`", _METHOD),
     "episode.ways": Key(5, _whole(2), "`episodes`: the classes of a batch, with equal shares"),
     "episode.shots": Key(5, _COUNT, "`episodes`: support images of a class; the rest are queries"),
+    "pretrain.epochs": Key(0, _ANY_COUNT, "of a first stage that trains a classifier", _METHOD),
+    "pretrain.batch_size": Key(128, _COUNT, "of that stage"),
+    "pretrain.learning_rate": Key(0.1, NOT_NEGATIVE, "of that stage; it falls after 90% of it"),
     "augment.padding": Key(4, _ANY_COUNT,
         "black pixels around the image before the crop; except at 32 px, a tenth of the side"),
     "augment.jitter": Key(0.4, _SHARE, "scales brightness, contrast and saturation by 1 ± this"),
@@ -114,6 +117,8 @@ KEYS = {
     "loss.class": Key(1.0, NOT_NEGATIVE, "the weight of the class loss; 0 turns a term off"),
     "loss.equivariance": Key(0.0, NOT_NEGATIVE, "of naming each copy's transformation"),
     "loss.invariance": Key(0.0, NOT_NEGATIVE, "of the contrastive loss between copies"),
+    "loss.euclidean_episode": Key(0.0, NOT_NEGATIVE, "of an episode's nearest prototypes"),
+    "loss.cosine_episode": Key(0.0, NOT_NEGATIVE, "of the same by angle"),
     "loss.kl_class": Key(0.0, NOT_NEGATIVE, "of matching the teacher's class logits"),
     "loss.kl_transform": Key(0.0, NOT_NEGATIVE, "of matching its logits of the transformations"),
     "loss.mse_invariant": Key(0.0, NOT_NEGATIVE, "of matching its invariant embedding"),
@@ -159,4 +164,4 @@ KEYS = {
 
 
 def keys_with(trait: Trait) -> set[str]:
-    return {name for name, key in KEYS.items() if trait in key.traits}
+    return {name for name, key in KEYS.items() if trait & key.traits}

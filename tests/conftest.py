@@ -5,6 +5,7 @@ import jax
 import pytest
 from helpers import write_binary_archive
 from huggingface_hub import constants
+from jax._src import compiler
 
 import fsl_jax
 from fsl_jax.cli.main import main
@@ -33,17 +34,32 @@ def isolated(monkeypatch, tmp_path, closed_url):
 @pytest.fixture(scope="session", autouse=True)
 def compilation_cache(tmp_path_factory):
     """Many tests compile the same step. The cache lasts for one run of the tests."""
-    folder = str(tmp_path_factory.mktemp("compiled"))
+    own = tmp_path_factory.getbasetemp()  # That of a worker lies in one which all workers share.
+    folder = str((own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "compiled")
     jax.config.update("jax_compilation_cache_dir", folder)
     os.environ["JAX_COMPILATION_CACHE_DIR"] = folder  # For the commands that tests start.
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
 @pytest.fixture(scope="module")
 def quick_compiler():
     """For tiny networks, which take longer to optimise than to run."""
+    jax.jit(lambda: 0)()  # XLA reads its flags once, so those below reach only new processes.
     jax.config.update("jax_disable_most_optimizations", True)
-    yield
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+        # XLA's older code generator takes half the time. Later versions have only the newer one.
+        if jax.__version__.startswith("0.10."):
+            option, usual = "xla_cpu_use_fusion_emitters", compiler.get_compile_options
+
+            def quick(*arguments, **settings):
+                options = usual(*arguments, **settings)
+                options.env_option_overrides = [*options.env_option_overrides, (option, False)]
+                return options
+
+            patch.setattr(compiler, "get_compile_options", quick)
+            patch.setenv("XLA_FLAGS", f"--{option}=false", prepend=" ")
+        yield
     jax.config.update("jax_disable_most_optimizations", False)
 
 

@@ -73,7 +73,8 @@ def test_padding_changes_nothing(name):
     assert np.isneginf(padded[:, 4:]).all()
 
 
-def test_more_queries_than_are_solved_at_once_keep_their_order():
+def test_more_queries_than_are_solved_at_once_keep_their_order(monkeypatch):
+    monkeypatch.setattr("fsl_jax.evaluation.solver._VALUES_AT_ONCE", 2**18)
     solver = Solver("cosine")
     many = solver.logits(SUPPORT, LABELS, np.tile(QUERY, (21, 1)), ways=4)
     few = solver.logits(SUPPORT, LABELS, QUERY, ways=4)

@@ -7,7 +7,7 @@ from helpers import batches, noise_split, relative_error
 from oracle import inputs
 from test_oracle import EXPECTED, our_variables
 
-from fsl_jax import load_config
+from fsl_jax import devices, load_config
 from fsl_jax.training.recipe import make_recipe
 from fsl_jax.training.state import initial_state
 from fsl_jax.training.step import make_step
@@ -21,6 +21,8 @@ def test_the_peers_step_matches_the_oracle(method, form):
     from benchmarks.peer.forms import DEVICE, FORMS
     from benchmarks.peer.training import Trainer
 
+    if form == "tuned" and str(DEVICE) == "cpu" and not devices.cpu_has_bfloat16():
+        pytest.skip("this processor would take minutes to emulate bfloat16")
     config = load_config(method, {"model.drop_rate": 0})
     trainer = Trainer(config, FORMS[form], classes=64, images=inputs.BANK_ROWS)
     trainer.bank = torch.tensor(inputs.bank(), device=DEVICE)

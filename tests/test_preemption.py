@@ -19,6 +19,8 @@ import fsl_jax
 from fsl_jax.training.locks import locked
 from fsl_jax.training.saved import saved_steps
 
+pytestmark = pytest.mark.usefixtures("quick_compiler")
+
 # 16 steps an epoch, in calls of up to 4, with dropout, a rising DropBlock rate and a falling rate.
 TINY = (
     "--config.model.widths=4,4,4,8 --config.data.images_per_class=2 --config.batch_size=8 "
@@ -75,7 +77,7 @@ def start(data_dir):
             "JAX_PLATFORMS": "cpu",
             **dict(env),
         }
-        env |= {"HALT": halt, "HALTED": str(halted), "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
+        env |= {"HALT": halt, "HALTED": str(halted)}
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         started.append(process := subprocess.Popen(command, env=env, **pipes))
         while halt and not halted.exists():

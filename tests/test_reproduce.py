@@ -1,4 +1,5 @@
 import csv
+import functools
 import html
 import json
 import re
@@ -92,8 +93,12 @@ def test_every_row_is_planned_once_as_a_command_that_loads(small, tmp_path):
     ],
 )
 def test_costs(name, steps):
-    text = fsl_jax.reproduce("all", "unused", small=name.endswith("small"), dry_run=True)
-    assert plan(text)[name][0] == steps
+    assert whole_plan(name.endswith("small"))[name][0] == steps
+
+
+@functools.cache
+def whole_plan(small):
+    return plan(fsl_jax.reproduce("all", "unused", small=small, dry_run=True))
 
 
 def test_tables_share_runs_and_leave_other_rows_empty(data_dir, tmp_path, capsys):
@@ -120,14 +125,14 @@ def test_tables_share_runs_and_leave_other_rows_empty(data_dir, tmp_path, capsys
 
     shutil.rmtree(tmp_path / "runs" / "ier_distill-cifar_fs-small" / "checkpoints")  # To save room.
     runs = snapshot(tmp_path / "runs")
-    assert "Runs: 5. Steps left: 6." in reproduce("ier_figure6", "--dry_run").out
+    assert reproduce("ier_figure6", "--dry_run").out.count(", trained;") == 2
     assert reproduce("ier_table1").err.count("is finished") == 2
     # On a new machine, the data is fetched before the runs are checked against it.
     archive = tmp_path / "new" / "downloads" / "cifar-100-binary.tar.gz"
     archive.parent.mkdir(parents=True)
     shutil.copy(data_dir / archive.name, archive)
     data_dir = tmp_path / "new"
-    assert "Steps left: 0." in reproduce("ier_table1", "--dry_run").out
+    assert "Left to train: 0 PFLOP." in reproduce("ier_table1", "--dry_run").out
     assert reproduce("ier_table1").err.count("is finished") == 2
     # A longer teacher would strand its student, which is said before any training.
     with pytest.raises(fsl_jax.InputError, match="would now change"):

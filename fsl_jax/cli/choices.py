@@ -20,7 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser, defaults: str) -> argparse._A
         "--classifier",
         metavar="NAME",
         help="logistic_regression, prototypes, nearest_neighbour, cosine, ridge, lda, "
-        "sklearn_logistic, sklearn_svm, or the transductive soft_kmeans",
+        "sklearn_logistic, sklearn_svm, or the transductive soft_kmeans, alpha_tim, "
+        "laplacian_shot and pt_map",
     )
     group.add_argument(
         "--centre",

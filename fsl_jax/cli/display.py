@@ -14,13 +14,38 @@ def format_results(results: Results) -> str:
     data = results["data"]
     supervised = results["protocol"]["task"] == "supervised"
     lines = _error_rate(results) if supervised else _few_shot(results)
-    if "val" in results["model"]["splits"]:
+    if results["model"] and "val" in results["model"]["splits"]:
         lines.append("Trained on train + val classes: compare only with scores marked so.")
     if not data["complete"]:
         lines.append(
             f"Not comparable with published scores: this copy of {data['name']} lacks images."
         )
     return "\n".join(lines)
+
+
+def format_table(listed: list[Results]) -> str:
+    """A row for each data set and a column for each score, and then each one's caveats."""
+    cells: dict[str, dict[str, str]] = {}
+    caveats: dict[str, list[str]] = {}
+    for results in listed:
+        rows: list[Any] = results["scores"] + results.get("transductive", [])
+        for row in rows:
+            task = f"{row['ways']}-way {row['shots']}-shot" if row["shots"] else "accuracy"
+            names = [row["classifier"]] * (len({each["classifier"] for each in rows}) > 1)
+            kind = {True: ["transductive"], False: ["transductive, unbalanced"], None: []}
+            column = ", ".join([*names, task, *kind[row.get("balanced")]])
+            cells.setdefault(row["source"], {})[column] = _percent(row)
+        for line in format_results(results).splitlines()[1:]:
+            if not line.startswith((" ", "Transductive")):
+                caveats.setdefault(line, []).append(results["data"]["name"])
+    columns = list(dict.fromkeys(column for row in cells.values() for column in row))
+    table = [
+        ["Data", *columns],
+        *([name, *(x.get(c, "") for c in columns)] for name, x in cells.items()),
+    ]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
+    return "\n".join([*lines, *(f"{', '.join(names)}: {line}" for line, names in caveats.items())])
 
 
 def format_confusions(confusions: dict[str, dict[str | None, int]], classes: list[str]) -> str:
@@ -50,7 +75,11 @@ def _error_rate(results: Results) -> list[str]:
 
 
 def _few_shot(results: Results) -> list[str]:
-    data, protocol, step = results["data"], results["protocol"], results["model"]["step"]
+    data, protocol, step = (
+        results["data"],
+        results["protocol"],
+        results["model"] and results["model"]["step"],
+    )
     seen = data["classes_seen_in_training"]
     kind = " (synthetic)" if data["synthetic"] else ""
     split = "" if data["split"] == "all" else f"{data['split']} "
@@ -69,12 +98,14 @@ def _few_shot(results: Results) -> list[str]:
         for row in results["transductive"]:
             queries = "balanced" if row["balanced"] else "unbalanced"
             lines.append(_line(results, row, f"{_percent(row)} with {queries} queries"))
+    if copies := protocol["support_copies"]:
+        lines.append(f"Each support image is replaced by {copies} augmented copies.")
     departures = [f"{key} = {protocol[key]}" for key in ("centre", "views") if key in protocol]
-    if departures := departures + ["an ensemble"] * ("ensemble_with" in results["model"]):
+    if departures := departures + ["an ensemble"] * ("ensemble_with" in (results["model"] or ())):
         lines.append(f"Not the papers' protocol: {', '.join(departures)}.")
     if seen:
         lines.append(f"Not a few-shot score: the model was trained on {seen} of these classes.")
-    if not data.get("overlap_known", True):
+    if results["model"] and not data.get("overlap_known", True):
         lines.append(
             "The model has no record of all that it learnt from, so its overlap with these "
             "classes is unknown."

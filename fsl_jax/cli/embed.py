@@ -9,8 +9,10 @@ from fsl_jax.cli.choices import MODEL, add_cache
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--model", required=True, help=MODEL)
-    add("--images", required=True, metavar="FOLDER_OR_FILE")
-    add("--output", required=True, metavar="FILE.npz", help="arrays `paths` and `features`")
+    add("--images", metavar="FOLDER_OR_FILE")
+    add("--data", help="in place of --images, labelled data as for evaluate")
+    add("--split", help="of that data, as for evaluate")
+    add("--output", required=True, metavar="FILE.npz", help="arrays `features`, `paths`, `labels`")
     add_cache(parser)
 
 

@@ -17,6 +17,7 @@ from fsl_jax.cli import (
     prepare,
     report,
     reproduce,
+    sweep,
     train,
 )
 from fsl_jax.cli.flags import AsFlags
@@ -32,10 +33,11 @@ _COMMANDS = {
     "embed": embed,
     "convert": convert,
     "reproduce": reproduce,
+    "sweep": sweep,
     "report": report,
 }
-_DISTRIBUTED = "train", "evaluate", "reproduce"
-_WITH_DATA = "prepare", "report", *_DISTRIBUTED
+_DISTRIBUTED = "train", "evaluate", "reproduce", "sweep"
+_WITH_DATA = "prepare", "embed", "report", *_DISTRIBUTED
 
 
 class _Parser(argparse.ArgumentParser):
@@ -67,7 +69,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments = list(sys.argv[1:] if argv is None else argv)
         args = argparse.Namespace()
-        if arguments[:1] in (["train"], ["reproduce"]):
+        if arguments[:1] in (["train"], ["reproduce"], ["sweep"]):
             args.overrides, arguments = take_overrides(arguments)
         parser.parse_args(arguments, args)
         with distributed.joined(args):

@@ -9,7 +9,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("workdirs", nargs="+", metavar="WORKDIR")
     add("--output", required=True, metavar="FILE.html")
-    add("--episodes", type=int, default=600, help="for the page's own figures (default: 600)")
+    add("--episodes", type=int, help="for every figure (default: the fewest of any run)")
 
 
 def run(args: argparse.Namespace) -> None:

@@ -82,4 +82,5 @@ def describe_classes(counts: Mapping[str, int], where: str) -> str:
     """The classes that were found, each with the number of its images."""
     listed = [f"{name} ({count:,})" for name, count in sorted(counts.items())]
     rest = f" and {len(listed) - _MOST_LISTED:,} more" if len(listed) > _MOST_LISTED else ""
-    return f"{len(listed):,} classes in {where}: {', '.join(listed[:_MOST_LISTED])}{rest}"
+    classes = "1 class" if len(listed) == 1 else f"{len(listed):,} classes"
+    return f"{classes} in {where}: {', '.join(listed[:_MOST_LISTED])}{rest}"

@@ -10,17 +10,15 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from fsl_jax.evaluation.linear import lda, ridge
 from fsl_jax.evaluation.logistic import logistic_regression
 from fsl_jax.evaluation.means import class_means, mask_absent
+from fsl_jax.evaluation.transductive import alpha_tim, laplacian_shot, pt_map, soft_kmeans
 from fsl_jax.models.heads import unit
 from fsl_jax.plugins import Registry
-
-_KMEANS_SHARPNESS, _KMEANS_ROUNDS = 10.0, 10
 
 
 def prototypes(support: Array, labels: Array, query: Array, *, ways: int) -> Array:
@@ -36,18 +34,6 @@ def cosine(support: Array, labels: Array, query: Array, *, ways: int) -> Array:
 
 def nearest_neighbour(support: Array, labels: Array, query: Array, *, ways: int) -> Array:
     return jax.ops.segment_max(support @ query.T, labels, ways).T
-
-
-def soft_kmeans(support: Array, labels: Array, query: Array, *, ways: int) -> Array:
-    """Prototypes that also move to the queries nearest to them (Ren et al., 2018)."""
-    one_hot = jax.nn.one_hot(labels, ways)
-
-    def refine(_: int, logits: Array) -> Array:
-        weights = jnp.concatenate([one_hot, jax.nn.softmax(_KMEANS_SHARPNESS * logits)])
-        centres = unit(weights.T @ jnp.concatenate([support, query]))
-        return query @ centres.T + mask_absent(labels, ways)
-
-    return lax.fori_loop(0, _KMEANS_ROUNDS, refine, cosine(support, labels, query, ways=ways))
 
 
 def _scikit_learn(kind: str, support: Any, labels: Any, query: Any, *, ways: int) -> np.ndarray:
@@ -86,5 +72,8 @@ CLASSIFIERS = Registry[Classifier](
         "sklearn_logistic": Classifier(functools.partial(_scikit_learn, "logistic"), on_host=True),
         "sklearn_svm": Classifier(functools.partial(_scikit_learn, "svm"), on_host=True),
         "soft_kmeans": Classifier(soft_kmeans, transductive=True, takes_uneven_shots=True),
+        "alpha_tim": Classifier(alpha_tim, transductive=True),
+        "laplacian_shot": Classifier(laplacian_shot, transductive=True),
+        "pt_map": Classifier(pt_map, transductive=True),
     },
 )

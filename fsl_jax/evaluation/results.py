@@ -93,7 +93,7 @@ def read_results(path: Path, key: ResultKey) -> Results | None:
     return results if same else None
 
 
-def write_results(path: Path, results: Results) -> None:
+def write_results(path: Path, results: Results | list[Results]) -> None:
     outputs.write(path, (json.dumps(results, indent=2) + "\n").encode())
 
 

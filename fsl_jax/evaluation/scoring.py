@@ -1,12 +1,14 @@
 """Scores a function from images to features on a split's episodes, embedding each image once."""
 
+import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, NotRequired, TypedDict
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
 from fsl_jax import hosts
@@ -15,6 +17,7 @@ from fsl_jax.errors import InputError, brief
 from fsl_jax.evaluation.episodes import by_size, classes_of, groups_that_fit, sample_tasks
 from fsl_jax.evaluation.features import Embed, episode_features
 from fsl_jax.evaluation.protocol import Protocol, episodic
+from fsl_jax.evaluation.ready_features import ReadyFeatures, as_features
 from fsl_jax.evaluation.solver import Features, Solver, Tasks
 from fsl_jax.models.batching import embed_in_batches
 
@@ -39,13 +42,14 @@ class Outcome(NamedTuple):
     classifier: str
     shots: int  # It is 0 for uneven episodes.
     balanced: bool
-    query: np.ndarray  # [episodes, queries] rows of the split. Uneven episodes are padded with -1.
+    support: np.ndarray  # [episodes, images] rows of the split. Uneven ones are padded with -1.
+    query: np.ndarray  # [episodes, queries] likewise.
     predicted: np.ndarray  # [episodes, queries] classes of the split.
     accuracies: np.ndarray  # [episodes] in percent.
 
 
 def score(
-    embed: Callable[[np.ndarray], Any],
+    embed: Callable[[np.ndarray], Any] | ArrayLike,
     split: Split,
     protocol: Protocol | None = None,
     *,
@@ -55,19 +59,31 @@ def score(
     """Scores any function from images to features, with a row for each classifier and shot count.
 
     Args:
-        embed: takes a NumPy batch of uint8 images [N, H, W, 3] to features [N, D].
+        embed: takes a NumPy batch of uint8 images [N, H, W, 3] to features [N, D]. Or it is
+            an array with the features of all the split's images.
         protocol: the episodes and classifiers, in place of `settings`.
         centre: subtract the mean feature of each episode's support.
         settings: `ways` (5), `shots` ((1, 5)), `queries` (15), `episodes` (600), `seed` (0) and
             `classifier`, as for `evaluate`. `support_copies` (0), `support_augment` and `uneven`
             are those of `Protocol`.
     """
-    if not callable(embed):
-        raise InputError("`embed` must be a function from images to features, as `model.embed` is.")
+    if not callable(embed) and not hasattr(embed, "shape"):
+        raise InputError("`embed` must be a function from images to features, or their array.")
     if protocol and settings:
         raise InputError(f"give either a `protocol` or `{next(iter(settings))}`, but not both.")
     protocol = protocol or episodic(**settings)
     protocol.check(split)
+    if not callable(embed):
+        values = as_features(embed, "the features")
+        if len(values) != len(split.images) or protocol.support_copies:
+            raise InputError(
+                f"an array needs a row for each of the {len(split.images):,} images, and allows no "
+                "`support_copies`."
+            )
+        numbered = dataclasses.replace(split, images=np.arange(len(values)))
+        return score_rows(
+            ReadyFeatures("", values, numbered).embed, numbered, protocol, centre=centre
+        )
     batched = functools.partial(embed_in_batches, functools.partial(_checked_features, embed))
     return score_rows(batched, split, protocol, centre=centre)
 
@@ -93,8 +109,12 @@ def score_rows(
     embed: Embed, split: Split, protocol: Protocol, *, centre: bool = False
 ) -> list[Score]:
     """Does the work of `score`, for a split that `protocol` has checked."""
+    return rows_of(outcomes(embed, split, protocol, centre=centre), protocol)
+
+
+def rows_of(solved: Iterable[Outcome], protocol: Protocol) -> list[Score]:
     rows = []
-    for each in outcomes(embed, split, protocol, centre=centre):
+    for each in solved:
         accuracy, ci95 = mean_and_interval(each.accuracies)
         row = Score(
             classifier=each.classifier,
@@ -135,7 +155,9 @@ def outcomes(
     for (name, shots, balanced), parts in predictions.items():
         query, predicted = tasks[shots, balanced].query, np.concatenate(parts)
         accuracies = 100 * (predicted == classes_of(split, query)).mean(axis=1, where=query >= 0)
-        yield Outcome(name, shots, balanced, query, predicted, accuracies)
+        yield Outcome(
+            name, shots, balanced, tasks[shots, balanced].support, query, predicted, accuracies
+        )
 
 
 def _predict(

@@ -91,6 +91,8 @@ class Solver(NamedTuple):
         if self.even_out and not CLASSIFIERS[self.name].takes_uneven_shots:
             drawn = _even_draws(labels)
         logits, step = np.zeros((len(query), ways)), _VALUES_AT_ONCE // max(support.shape)
+        if CLASSIFIERS[self.name].transductive:  # It may compare every query with every other.
+            step = math.ceil(len(query) / math.ceil(len(query) / math.isqrt(_VALUES_AT_ONCE)))
         for start in range(0, len(query), step):
             rows = query_rows[start : start + step]
             classes, queries = (np.tile(x, (len(drawn), 1)) for x in (np.arange(ways), rows))

@@ -27,6 +27,11 @@ def check_config(config: ConfigDict) -> None:
         )
     if config.data.resized_crop and config.data.name != "meta_dataset":
         raise InputError("config.data.resized_crop needs whole images: only meta_dataset has them.")
+    on_episodes = config.loss.euclidean_episode or config.loss.cosine_episode
+    if on_episodes and (config.sampler == "shuffled" or config.cutmix.share):
+        raise InputError("a loss on episodes needs config.sampler=episodes, and no CutMix.")
+    if config.pretrain.epochs and config.teacher.kind != "none":
+        raise InputError("config.pretrain.epochs cannot be combined with a teacher.")
     _check_cutmix(config)
     _check_distillation(config)
     # Building the pieces refuses unknown names. Any teacher and any length of epoch serve for that.

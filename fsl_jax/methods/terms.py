@@ -92,6 +92,28 @@ class InvarianceTerm(Term):
 
 
 @dataclasses.dataclass(frozen=True)
+class EpisodeTerm(Term):
+    """Gives the queries of a batch from the `Episodes` sampler to the means of its support."""
+
+    ways: int
+    shots: int
+    by_angle: bool
+    scale: float = 10.0
+
+    def __call__(self, context: Context, state: None) -> tuple[Array, None, Metrics]:
+        features = context.outputs["features"].mean(axis=1)
+        features = features.reshape(self.ways, -1, features.shape[-1])
+        prototypes, queries = features[:, : self.shots].mean(axis=1), features[:, self.shots :]
+        if self.by_angle:
+            logits = unit(queries) @ unit(prototypes).T
+        else:  # The mean, and not the sum, lets one scale serve any number of features.
+            logits = -jnp.mean((queries[:, :, None] - prototypes) ** 2, axis=-1)
+        labels = jnp.arange(self.ways)
+        accuracy = jnp.mean(logits.argmax(axis=-1) == labels[:, None])
+        return losses.class_loss(self.scale * logits, labels), state, {"accuracy": accuracy}
+
+
+@dataclasses.dataclass(frozen=True)
 class DistillationTerm(Term):
     """Matches an `output` of the teacher: by KL at a `temperature`, or else by squared error."""
 
@@ -125,6 +147,8 @@ TERMS = Registry[Callable[[ConfigDict], Term]](
         "class": lambda c: ClassTerm(c.model.cosine_scale, _joint(c)),
         "equivariance": lambda c: EquivarianceTerm(c.model.head_layers, _joint(c)),
         "invariance": lambda c: InvarianceTerm(**c.invariance, hidden_layers=c.model.head_layers),
+        "euclidean_episode": lambda c: EpisodeTerm(c.episode.ways, c.episode.shots, by_angle=False),
+        "cosine_episode": lambda c: EpisodeTerm(c.episode.ways, c.episode.shots, by_angle=True),
         "kl_class": lambda c: DistillationTerm(itemgetter("classifier"), c.teacher.temperature),
         "kl_transform": lambda c: DistillationTerm(transform_logits, c.teacher.temperature),
         "mse_invariant": lambda c: DistillationTerm(itemgetter("invariance_head")),

@@ -29,7 +29,7 @@ _OURS = (
 )
 _PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy")
 # These parts of `config.json` only record a run. The data's fingerprint covers its image count.
-_RECORDS = {"versions", "devices", "trained_before_on", "training_images"}
+RECORDS = {"versions", "devices", "trained_before_on", "training_images"}
 
 
 def describe_run(
@@ -112,7 +112,7 @@ def _refuse_changes(workdir: Path, before: dict[str, Any], now: dict[str, Any]) 
     stretches = (
         optimizer["schedule"] != "steps" or optimizer["warmup_share"] or now["teacher"]["ramp"]
     )
-    free = keys_with(Trait.RESUMABLE) | _RECORDS | (set() if stretches else {"epochs"})
+    free = keys_with(Trait.RESUMABLE) | RECORDS | (set() if stretches else {"epochs"})
     before, now = (flatten(json.loads(json.dumps(record))) for record in (before, now))
     changes = [
         f"{key} was {before.get(key)} and is now {now.get(key)}"

@@ -2,13 +2,13 @@
 
 import dataclasses
 import functools
-import shlex
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from fsl_jax import files, hosts
-from fsl_jax.apps.reproduce import tables
+from fsl_jax.apps.reproduce import plans, tables
+from fsl_jax.apps.reproduce.cost import training_size
 from fsl_jax.apps.reproduce.papers import TABLES, Row, Table
 from fsl_jax.apps.reproduce.runs import Job, Run
 from fsl_jax.apps.reproduce.tables import Line
@@ -21,6 +21,7 @@ from fsl_jax.evaluation.protocol import episode_protocol
 from fsl_jax.evaluation.results import Results, key_of, read_results
 from fsl_jax.keys import Trait, keys_with
 from fsl_jax.methods.checks import check_config
+from fsl_jax.training.recipe import count_steps
 from fsl_jax.training.saved import exported_step, reached_step
 
 
@@ -30,6 +31,7 @@ def reproduce(
     *,
     small: bool = False,
     dry_run: bool = False,
+    hours: bool = False,
     data: str | Collection[str] | None = None,
     overrides: Mapping[str, Any] | None = None,
     data_dir: files.PathLike | None = None,
@@ -42,13 +44,15 @@ def reproduce(
     Args:
         names: the tables, such as "ier_table6", or "all".
         small: train every run at the `small` scale, which is not comparable with the papers.
-        dry_run: only plan; nothing is written or fetched.
+        dry_run: only plan; nothing is written or fetched. With `hours`, a few steps are timed.
         data: train only the rows on these data sets.
         overrides: config values for every run, as for `load_config`.
 
     Returns:
         The tables as Markdown or, for a dry run, the plan as a shell script.
     """
+    if hours and not dry_run:
+        raise InputError("`hours` needs `dry_run`.")
     names = [names] if isinstance(names, str) else names
     groups = {name: [name] for name in TABLES} | {"all": list(TABLES)}
     chosen = {each: TABLES[each] for name in names for each in choose("table", name, groups)}
@@ -61,7 +65,7 @@ def reproduce(
     jobs = [job for run, job in plan.jobs.items() if run.data in data_sets]
     if not jobs:
         raise InputError(f"no row of {' or '.join(chosen)} is on {' or '.join(data_sets)}.")
-    return plan.script(jobs) if dry_run else plan.carry_out(jobs)
+    return plan.script(jobs, hours) if dry_run else plan.carry_out(jobs)
 
 
 @dataclasses.dataclass
@@ -97,11 +101,11 @@ class _Plan:
         if not config.eval.episodes:
             raise InputError("the tables need scores, so config.eval.episodes cannot be 0.")
         if not reached_step(job.workdir):
-            return Status(step=0, trained=False, results=None)
+            return plans.NOT_STARTED
         try:  # A new machine may have the runs, but not yet their data.
             open_data(job.run.data, self.data_dir, fetch=fetch)
         except InputError:
-            trained = exported_step(job.workdir) == job.cost()[0]
+            trained = exported_step(job.workdir) == count_steps(config, training_size(config)[1])
             return Status(reached_step(job.workdir), trained, results=None)
         if teacher and not self._status[teacher].trained:
             raise InputError(
@@ -110,46 +114,27 @@ class _Plan:
             )
         return status(config, job.workdir, data_dir=self.data_dir)
 
-    def script(self, jobs: Sequence[Job]) -> str:
-        """A shell script that does the jobs, with the cost of each in a comment."""
-        lines, total = [], 0
-        for job in jobs:
-            (steps, images), (done, trained, _) = job.cost(), self._status[job.run]
-            total += 0 if trained else steps - done
-            state = ", trained" if trained else f", {done:,} done" if done else ""
-            lines.append(f"# {job.workdir.name}: {steps:,} steps of {images:,} images{state}")
-            train_flags = {"config": job.config_name}
-            train_flags |= {f"config.{key}": value for key, value in job.overrides.items()}
-            lines.append(self._command("train", **train_flags, workdir=job.workdir))
+    def script(self, jobs: Sequence[Job], hours: bool) -> str:
+        def then(job: Job) -> Iterator[str]:
             if job.run in self._scored_on_val:
                 shots = ",".join(map(str, job.config.eval.shots))
-                lines.append(self._command("evaluate", **_validation(job), shots=shots))
-        lines.append(f"# Runs: {len(jobs)}. Steps left: {total:,}.")
-        return "\n".join(lines) + "\n"
+                yield plans.command("evaluate", self.data_dir, **_validation(job), shots=shots)
 
-    def _command(self, name: str, **flags: Any) -> str:
-        flags |= {} if self.data_dir is None else {"data_dir": self.data_dir}
-        return shlex.join(["fsl-jax", name, *(f"--{key}={value}" for key, value in flags.items())])
+        return plans.script(self._with_status(jobs), self.data_dir, hours=hours, then=then)
 
     def carry_out(self, jobs: Sequence[Job]) -> str:
         """Trains and scores whatever is left of the jobs, and returns the tables as Markdown."""
-        jobs = self._with_data(jobs)
+
+        def diverged(job: Job) -> None:
+            self._failures[job.run] = "diverged"
+
+        planned = self._with_status(self._with_data(jobs))
         files.make_folder(self.root)
         self._write_tables(keep=True)  # If they differ now, they were edited or had other settings.
-        for number, job in enumerate(jobs, start=1):
-            finished = " is finished" if self._status[job.run].results else ""
-            log.info(f"Run {number} of {len(jobs)}: {job.workdir}{finished}")
-            try:
-                self._finish(job)
-            except FloatingPointError as error:  # A retry would diverge too, so the rest go on.
-                log.info(f"It diverged: {error}")
-                self._failures[job.run] = "diverged"
-            text = self._write_tables()  # This keeps them current if the command is cut off.
-        if failed := [job.workdir.name for job in jobs if job.run in self._failures]:
-            raise FloatingPointError(
-                f"{', '.join(failed)} diverged. The tables in {self.root} have the other rows."
-            )
-        return text
+        return plans.finish_in_turn(planned, self._finish, diverged, self._write_tables)
+
+    def _with_status(self, jobs: Sequence[Job]) -> list[tuple[Job, Status]]:
+        return [(job, self._status[job.run]) for job in jobs]
 
     def _with_data(self, jobs: Sequence[Job]) -> list[Job]:
         """The jobs whose data is available. The others are reported now, not hours later."""

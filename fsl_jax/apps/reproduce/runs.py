@@ -8,9 +8,6 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from fsl_jax.config import load_config
-from fsl_jax.data.benchmarks import SIZES
-from fsl_jax.methods.views.sets import view_set
-from fsl_jax.training.recipe import count_steps
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,11 +61,3 @@ class Job:
     @property
     def config(self) -> ConfigDict:
         return load_config(self.config_name, self.overrides)
-
-    def cost(self) -> tuple[int, int]:
-        """The number of steps on the whole benchmark, and of images in a step, copies included."""
-        config, sizes = self.config, SIZES[self.run.data]
-        most = config.data.images_per_class
-        parts = sizes.values() if config.data.train_on_val else [sizes["train"]]
-        images = sum(min(count, classes * most) if most else count for classes, count in parts)
-        return count_steps(config, images), config.batch_size * view_set(config).copies

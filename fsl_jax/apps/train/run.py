@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 from fsl_jax import devices, files, hosts
 from fsl_jax.apps.train.pretrained import shaped_like
 from fsl_jax.apps.train.stage import Stage
+from fsl_jax.apps.train.stages import stage_configs
 from fsl_jax.data.datasets import open_data
 from fsl_jax.data.store import Store
 from fsl_jax.data.user_data import say_classes
@@ -18,9 +19,9 @@ from fsl_jax.errors import InputError, log
 from fsl_jax.evaluation.protocol import episode_protocol
 from fsl_jax.evaluation.results import Results
 from fsl_jax.methods.checks import check_config
-from fsl_jax.methods.from_config import make_terms
 from fsl_jax.models.model import Model
 from fsl_jax.training.locks import locked
+from fsl_jax.training.recipe import make_recipe
 from fsl_jax.training.saved import (
     exported_step,
     load_model,
@@ -81,7 +82,7 @@ def status(
     """Refuses what `train` would refuse, but only reads."""
     last, _ = _plan(config, workdir, data_dir, fetch=False)[-1]
     step, exported = reached_step(last.workdir), exported_step(last.workdir)
-    trained = bool(exported) and exported == last.recipe.steps
+    trained = bool(exported) and exported == last.steps
     model = last.finished_model() if trained else None
     return Status(step, trained, last.scores.stored(model) if model else None)
 
@@ -109,7 +110,10 @@ def _plan(
     if (side := store.split("train").images.shape[1]) != data.image_size:
         raise InputError(f"{store.name} has {side} px images, so config.data.image_size is fixed.")
     stages = _stages(config, workdir, store, start)
-    last_step = stages[0].recipe.steps  # Every stage has the same data and schedule.
+    # Making a recipe checks it. A later stage's teacher or start does not exist yet.
+    make_recipe(stages[0].config, stages[0].base, stages[0].teacher, start)
+    if config.pretrain.epochs:
+        make_recipe(config, stages[0].base)
     stages[0].scores.check()
 
     configs = [*(stage.config for stage in stages[:-1]), config]
@@ -118,12 +122,12 @@ def _plan(
     records = [describe_run(each, store, images, teacher, init) for each in configs]
     plan = list(zip(stages, records, strict=True))
     for stage, record in reversed(plan):
-        check_workdir(stage.workdir, record, last_step)
-    for earlier, later in itertools.pairwise(stage.workdir for stage in stages):
-        if reached_step(later) and exported_step(earlier) != last_step:
+        check_workdir(stage.workdir, record, stage.steps)
+    for earlier, later in itertools.pairwise(stages):
+        if reached_step(later.workdir) and exported_step(earlier.workdir) != earlier.steps:
             raise InputError(
-                f"{later} has learnt from the model in {earlier}, which is gone or would now "
-                "change. Choose another `workdir`."
+                f"{later.workdir} has learnt from the model in {earlier.workdir}, which is gone "
+                "or would now change. Choose another `workdir`."
             )
     for stage in stages:
         folder = stage.workdir
@@ -148,18 +152,12 @@ def _as_it_began(config: ConfigDict, workdir: Path) -> ConfigDict:
 
 
 def _stages(config: ConfigDict, workdir: Path, store: Store, start: Model | None) -> list[Stage]:
-    """Generation N trains in `stages/N`, taught by the one before; the last trains at the top."""
-    if config.teacher.kind != "frozen":
-        return [Stage(config, workdir, store, start)]
-    stages, teacher, last = [], config.teacher.path, config.teacher.generations
-    for number in range(1 if teacher else 0, last + 1):
-        stage = copy.deepcopy(config)
-        stage.teacher.update(path=teacher, generations=1)
-        if number == 0:  # With no teacher to share it, the class loss has its whole weight.
-            stage.teacher.update(kind="none", ramp=False)
-            taught = (name for name, term in make_terms(config).items() if term.needs_teacher)
-            stage.loss.update({"class": 1.0} | dict.fromkeys(taught, 0.0))
-        folder = workdir if number == last else workdir / "stages" / str(number)
-        stages.append(Stage(stage, folder, store, start))
-        teacher = str(folder)
+    """Stage N trains in `stages/N`, after the one before; the last trains at the top."""
+    configs, stages = stage_configs(config), list[Stage]()
+    for number, each in enumerate(configs, start=1 if config.teacher.path else 0):
+        folder = workdir if each is configs[-1] else workdir / "stages" / str(number)
+        if stages and each.teacher.kind == "frozen":
+            each.teacher.path = str(stages[-1].workdir)
+        pretrained = stages[-1].workdir if stages and each.pretrain.epochs else None
+        stages.append(Stage(each, folder, store, pretrained or start))
     return stages

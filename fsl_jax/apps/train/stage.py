@@ -19,7 +19,7 @@ from fsl_jax.models.model import Model
 from fsl_jax.models.origin import Origin
 from fsl_jax.training.fit import to_model
 from fsl_jax.training.loop import run_steps
-from fsl_jax.training.recipe import Recipe, make_recipe
+from fsl_jax.training.recipe import Recipe, count_steps, make_recipe
 from fsl_jax.training.saved import load_model
 from fsl_jax.training.state import TrainState, initial_state
 
@@ -31,7 +31,16 @@ class Stage:
     config: ConfigDict
     workdir: Path
     store: Store
-    start: Model | None = None  # The model that `config.init` names.
+    begins_from: Model | Path | None = None  # `config.init`'s model, or the stage before.
+
+    @functools.cached_property
+    def start(self) -> Model | None:
+        given = self.begins_from
+        return given if given is None or isinstance(given, Model) else load_model(given)
+
+    @property
+    def steps(self) -> int:
+        return count_steps(self.config, len(self.base.images))
 
     @functools.cached_property
     def base(self) -> Split:
@@ -62,7 +71,7 @@ class Stage:
 
     def finished_model(self) -> Model | None:
         """The exported model, if it is whole and is the one that this stage would export."""
-        steps = self.recipe.steps
+        steps = self.steps
         try:
             model = read_model(self.workdir / "model")
         except InputError:

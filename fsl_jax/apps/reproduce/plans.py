@@ -1,0 +1,108 @@
+"""What `reproduce` and `sweep` share: a list of runs, as a script or trained in turn."""
+
+import shlex
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+from ml_collections import ConfigDict
+
+from fsl_jax import files
+from fsl_jax.apps.reproduce.cost import Cost, cost_of, total, training_size
+from fsl_jax.apps.train.run import Status
+from fsl_jax.data.benchmarks import SIZES
+from fsl_jax.data.datasets import open_data
+from fsl_jax.errors import InputError, log
+from fsl_jax.methods.views.sets import view_set
+from fsl_jax.training.recipe import count_steps
+
+NOT_STARTED = Status(step=0, trained=False, results=None)
+
+
+class Planned(Protocol):
+    """A run, as the arguments of `load_config` with their result, and a folder."""
+
+    @property
+    def config_name(self) -> str: ...
+    @property
+    def overrides(self) -> Mapping[str, Any]: ...
+    @property
+    def config(self) -> ConfigDict: ...
+    @property
+    def workdir(self) -> Path: ...
+
+
+P = TypeVar("P", bound=Planned)
+
+
+def script(
+    jobs: Sequence[tuple[P, Status]],
+    data_dir: files.PathLike | None,
+    *,
+    hours: bool,
+    then: Callable[[P], Iterable[str]] = lambda _: (),
+) -> str:
+    """A shell script that trains each job and `then` does more, with the costs in comments."""
+    lines, left, timings = [], list[Cost](), dict[str, Cost]()
+    for job, (done, trained, _) in jobs:
+        config = job.config
+        steps = count_steps(config, training_size(config, data_dir)[1])
+        alike = config.copy_and_resolve_references()
+        alike.seed = 0  # Runs that differ only by their seed are timed once.
+        if (key := repr(alike.to_dict())) not in timings:
+            timings[key] = cost_of(config, timed=hours, data_dir=data_dir)
+        left.append(timings[key].share(0 if trained else 1 - done / max(steps, 1)))
+        state = ", trained" if trained else f", {done:,} done" if done else ""
+        images = config.batch_size * view_set(config).copies
+        name = " ".join(job.workdir.name.split())
+        lines.append(f"# {name}: {steps:,} steps of {images:,} images{state}; {timings[key]}")
+        flags = {f"config.{key}": value for key, value in job.overrides.items()}
+        lines.append(
+            command("train", data_dir, config=job.config_name, **flags, workdir=job.workdir)
+        )
+        lines += then(job)
+    lines.append(f"# Runs: {len(jobs)}. Left to train: {total(left)}.")
+    names = sorted({job.config.data.name for job, _ in jobs} & SIZES.keys())
+    if missing := [name for name in names if not _is_prepared(name, data_dir)]:
+        lines.append(f"# Not prepared yet: {', '.join(missing)}. See `fsl-jax prepare --help`.")
+    return "\n".join(lines) + "\n"
+
+
+def command(name: str, data_dir: files.PathLike | None, **flags: Any) -> str:
+    flags |= {} if data_dir is None else {"data_dir": data_dir}
+    return shlex.join(["fsl-jax", name, *(f"--{key}={value}" for key, value in flags.items())])
+
+
+def finish_in_turn(
+    jobs: Sequence[tuple[P, Status]],
+    finish: Callable[[P], None],
+    diverged: Callable[[P], None],
+    write_tables: Callable[[], str],
+) -> str:
+    """Returns the last tables. If a run diverges, the others are finished before that is raised."""
+    failed = []
+    for number, (job, status) in enumerate(jobs, start=1):
+        log.info(
+            f"Run {number} of {len(jobs)}: {job.workdir}{' is finished' * bool(status.results)}"
+        )
+        try:
+            finish(job)
+        except FloatingPointError as error:  # A retry would diverge too.
+            log.info(f"It diverged: {error}")
+            failed.append(job.workdir.name)
+            diverged(job)
+        text = write_tables()  # This keeps them current if the command is cut off.
+    if failed:
+        root = job.workdir.parent.parent
+        raise FloatingPointError(
+            f"{', '.join(failed)} diverged. The tables in {root} have the other rows."
+        )
+    return text
+
+
+def _is_prepared(name: str, data_dir: files.PathLike | None) -> bool:
+    try:
+        open_data(name, data_dir)
+    except InputError:
+        return False
+    return True

@@ -1,0 +1,1 @@
+"""Any configs over seeds and values, and one table of their scores."""

@@ -1,0 +1,126 @@
+"""A sweep's scores over seeds, as Markdown, CSV and LaTeX."""
+
+import csv
+import io
+import re
+import statistics
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fsl_jax import files, outputs
+from fsl_jax.apps.reproduce.tables import Line, measured
+from fsl_jax.data.formats.label_csv import as_text
+from fsl_jax.evaluation.results import Results, key_of
+from fsl_jax.evaluation.scoring import mean_and_interval
+
+_ABOUT = (
+    "Test scores in percent: the mean ± the standard deviation over seeds. A difference is from "
+    "the first row, paired by seed on the same episodes, with its 95% interval over seeds."
+)
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$"}
+_LATEX |= {sign: f"\\{sign}" for sign in "&%$#_{}"} | {"[": "{[}", "*": "{*}"}
+
+
+class Run(NamedTuple):
+    row: str
+    seed: int
+    results: Results | None
+    diverged: bool
+
+
+def summarise(runs: Sequence[Run]) -> list[Line]:
+    """A line for each row and measure. A row without scores has one line, with no measure."""
+    first = {run.seed: run.results for run in runs if run.row == runs[0].row and run.results}
+    lines = []
+    for row in dict.fromkeys(run.row for run in runs):
+        done = {run.seed: run.results for run in runs if run.row == row and run.results}
+        pairs = [(x, first[seed]) for seed, x in done.items() if _are_paired(x, first.get(seed))]
+        for measure in _figures(next(iter(done.values()))) if done else [""]:
+            values = [_figures(each)[measure] for each in done.values()]
+            gains = [
+                _figures(a)[measure] - _figures(b)[measure]
+                for a, b in pairs
+                if measure in _figures(b)
+            ]
+            gain = (
+                mean_and_interval(np.array(gains)) if gains and row != runs[0].row else (None, None)
+            )
+            figures = {
+                "mean": statistics.fmean(values) if values else None,
+                "std": statistics.stdev(values) if len(values) > 1 else None,
+                "difference": gain[0],
+                "difference_ci95": gain[1],
+            }
+            lines.append(
+                {"row": row, "measure": measure, "seeds": len(values)}
+                | {key: None if x is None else round(x, 2) for key, x in figures.items()}
+                | {"diverged": sum(run.diverged for run in runs if run.row == row)}
+            )
+    return lines
+
+
+def markdown(lines: Sequence[Line]) -> str:
+    head, *rows = _cells(lines, lambda text: re.sub(r"[\\|*<\[`&]", r"\\\g<0>", text))
+    table = [head, ["---", *["---:"] * (len(head) - 1)], *rows]
+    return "\n".join([_ABOUT, "", *(f"| {' | '.join(row)} |" for row in table), ""])
+
+
+def latex(lines: Sequence[Line]) -> str:
+    """A `tabular` that needs no package."""
+    cells = _cells(lines, lambda text: "".join(_LATEX.get(sign, sign) for sign in text))
+    head, *rows = (" & ".join(row) + r" \\" for row in cells)
+    begin = rf"\begin{{tabular}}{{l{'r' * (len(cells[0]) - 1)}}}"
+    return "\n".join([begin, r"\hline", head, r"\hline", *rows, r"\hline", r"\end{tabular}", ""])
+
+
+def write(stem: Path, lines: Sequence[Line], *, keep: bool) -> None:
+    """With `keep`, earlier files that differ are renamed first."""
+    writer = csv.DictWriter(table := io.StringIO(), lines[0])
+    writer.writeheader()
+    writer.writerows(
+        line | {key: as_text(line[key]) for key in ("row", "measure")} for line in lines
+    )
+    for suffix, text in (
+        (".md", markdown(lines)),
+        (".csv", table.getvalue()),
+        (".tex", latex(lines)),
+    ):
+        (outputs.write if keep else files.write)(stem.with_suffix(suffix), text.encode())
+
+
+def _figures(results: Results) -> dict[str, float]:
+    return {measure: value for measure, (value, _) in map(measured, results["scores"])}
+
+
+def _are_paired(one: Results, other: Results | None) -> bool:
+    """Whether both were scored on the same episodes."""
+
+    def episodes(results: Results) -> tuple[Any, ...]:
+        key = key_of(results)
+        return key.data, [key.protocol.get(x) for x in ("ways", "queries", "episodes", "seed")]
+
+    return other is not None and episodes(one) == episodes(other)
+
+
+def _cells(lines: Sequence[Line], escape: Callable[[str], str]) -> list[list[str]]:
+    def figure(value: float | None, spread: float | None, sign: str = "") -> str:
+        return (
+            ""
+            if value is None
+            else f"{value:{sign}.2f}{'' if spread is None else f' ± {spread:.2f}'}"
+        )
+
+    measures = list(dict.fromkeys(line["measure"] for line in lines if line["measure"]))
+    table = [["Row", "Seeds", *(x for measure in measures for x in (measure, "Difference"))]]
+    for row in dict.fromkeys(line["row"] for line in lines):
+        own = {line["measure"]: line for line in lines if line["row"] == row}
+        seeds, diverged = (next(iter(own.values()))[key] for key in ("seeds", "diverged"))
+        table.append([row, f"{seeds}{f', {diverged} diverged' * bool(diverged)}"])
+        for line in (own.get(measure, {}) for measure in measures):
+            table[-1].append(figure(line.get("mean"), line.get("std")))
+            table[-1].append(figure(line.get("difference"), line.get("difference_ci95"), "+"))
+    return [[escape(" ".join(cell.split())) for cell in row] for row in table]
