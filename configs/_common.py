@@ -187,6 +187,9 @@ def _allow_fine_tuning(c: ConfigDict) -> None:
     """The settings for training from scratch would wipe out much of what `init` has learnt."""
     c.fine_tune = _following(c.get_ref("init"), bool, bool)
     settings = dict(_FINE_TUNING)
+    if c.pretrain.epochs:
+        same = "epochs", "optimizer.learning_rate"
+        settings |= {f"pretrain.{name.split('.')[-1]}": settings[name] for name in same}
     if not is_benchmark(c.data.name):  # A folder may have few images.
         rule = functools.partial(_size_of_start, c.data.image_size)
         size = _following(c.get_ref("init"), rule, int)

@@ -65,6 +65,12 @@ def test_a_model_its_file_its_array_and_its_function_score_alike(model, data_dir
         assert ("replaced by 5 augmented copies" in capsys.readouterr().out) == (not copies)
 
 
+def test_short_classes_can_be_left_out():
+    more = np.r_[FEATURES, FEATURES[:3]], np.r_[LABELS, [1] * 3]
+    scores = fsl_jax.evaluate(features=more, episodes=9, skip_short_classes=True)["scores"]
+    assert scores == fsl_jax.evaluate(features=(FEATURES, LABELS), episodes=9)["scores"]
+
+
 def test_a_labelled_folder_is_embedded_with_its_labels(model, tmp_path):
     for name in "a/1", "a/2", "b/1":
         save(tmp_path / f"photos/{name}.png", encode(RNG.integers(0, 256, (9, 9, 3), np.uint8)))
@@ -82,8 +88,8 @@ def test_several_data_sets_make_one_table(model, data_dir, tmp_path, capsys):
     alone = fsl_jax.evaluate(model, "fc100", shots=1, episodes=9, data_dir=data_dir)
     assert json.loads((tmp_path / "r.json").read_text())[1] == alone
     head, _, row, *notes = capsys.readouterr().out.splitlines()
-    assert head.split() == ["Data", "5-way", "1-shot"]
-    assert row.split()[:2] == ["fc100", f"{alone['scores'][0]['accuracy']:.2f}%"]
+    assert head.split() == ["Data", "Split", "Episodes", "5-way", "1-shot"]
+    assert row.split()[:4] == ["fc100", "test", "9", f"{alone['scores'][0]['accuracy']:.2f}%"]
     assert any(note.startswith("fc100: Not comparable") for note in notes)
 
 

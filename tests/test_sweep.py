@@ -14,7 +14,7 @@ from scipy.stats import ttest_rel
 
 import fsl_jax
 from fsl_jax.apps.report.analysis import ModelAnalysis
-from fsl_jax.apps.reproduce.cost import cost_of
+from fsl_jax.apps.reproduce.cost import stage_costs
 from fsl_jax.apps.sweep import table
 from fsl_jax.cli.main import main
 from fsl_jax.methods.terms import EpisodeTerm
@@ -93,10 +93,10 @@ def test_a_dry_run_gives_commands_flops_and_hours(tmp_path, capsys):
 
 
 def test_a_teacher_and_each_generation_add_to_the_cost():
-    plain, taught = (cost_of(fsl_jax.load_config(x), timed=False) for x in ("rfs", "rfs_distill"))
-    assert taught.flops == pytest.approx(plain.flops * (1 + 2 * 4 / 3))
+    costs = [cost.flops for _, cost in stage_costs(fsl_jax.load_config("rfs_distill"), timed=False)]
+    assert costs == pytest.approx([10.9e15, 14.5e15, 14.5e15], rel=0.01)
     long = fsl_jax.load_config("rfs", TINY | {"max_steps": None, "epochs": 10**6})
-    assert cost_of(long, timed=True).hours > 0
+    assert stage_costs(long, timed=True)[0][1].hours > 0
 
 
 @pytest.mark.parametrize(
@@ -116,6 +116,12 @@ def test_a_teacher_and_each_generation_add_to_the_cost():
 def test_a_bad_sweep_is_refused_before_any_work(flags, message, refusal, tmp_path):
     assert message in refusal("sweep", "--config=rfs", f"--workdir={tmp_path}/s", *flags)
     assert not (tmp_path / "s").exists()
+
+
+def test_every_row_is_checked_against_its_data_first(refusal, data_dir, tmp_path):
+    flags = "--config=rfs:glyphs", f"--workdir={tmp_path}/s", f"--data_dir={data_dir}"
+    assert "500 ways need" in refusal("sweep", *flags, "--vary=eval.ways=5,500")
+    assert "mini_imagenet" in refusal("sweep", *flags, "--config=rfs:mini_imagenet")
 
 
 def test_names_stay_text_in_every_table(tmp_path):

@@ -9,7 +9,7 @@ from scipy.special import softmax
 from sklearn.preprocessing import normalize
 
 from fsl_jax import InputError
-from fsl_jax.evaluation.solver import Solver
+from fsl_jax.evaluation.solver import Features, Solver, Tasks
 
 pytestmark = pytest.mark.usefixtures("quick_compiler")
 
@@ -90,6 +90,18 @@ def test_probabilities(reference, shots, queries):
     expected = reference(support, labels, query)
     np.testing.assert_allclose(ours, expected, atol=5e-3)
     assert np.ptp(expected) > 0.2
+
+
+def test_copies_of_an_image_count_as_one_shot():
+    support, labels, query = task(1)
+    rows = np.arange(len(support)), np.arange(len(query))
+    five = Features(rows[0], support[:, None].repeat(5, axis=1), rows[1], query)
+    solver, tasks = (
+        Solver("alpha_tim"),
+        Tasks(*(x[None] for x in (labels, rows[0], labels, rows[1]))),
+    )
+    expected = solver.logits(support, labels, query, ways=WAYS)
+    np.testing.assert_allclose(next(solver.solve(five, tasks)), expected, atol=1e-3)
 
 
 def test_pt_map_refuses_too_few_queries():

@@ -34,7 +34,9 @@ def format_table(listed: list[Results]) -> str:
             names = [row["classifier"]] * (len({each["classifier"] for each in rows}) > 1)
             kind = {True: ["transductive"], False: ["transductive, unbalanced"], None: []}
             column = ", ".join([*names, task, *kind[row.get("balanced")]])
-            cells.setdefault(row["source"], {})[column] = _percent(row)
+            split = results["data"]["split"] + " (synthetic)" * results["data"]["synthetic"]
+            about = {"Split": split, "Episodes": str(row["episodes"] or "")}
+            cells.setdefault(row["source"], about)[column] = _percent(row)
         for line in format_results(results).splitlines()[1:]:
             if not line.startswith((" ", "Transductive")):
                 caveats.setdefault(line, []).append(results["data"]["name"])

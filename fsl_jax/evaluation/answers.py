@@ -18,7 +18,7 @@ Answers = dict[str, dict[str, np.ndarray]]  # Each source's arrays, by name.
 def arrays_of(
     outcomes: Iterable[Outcome], split: Split, rows: np.ndarray | None = None
 ) -> dict[str, np.ndarray]:
-    """The arrays that docs/formats.md describes. `rows` gives the split's rows other numbers."""
+    """The arrays that docs/comparing.md describes. `rows` gives the split's rows other numbers."""
     arrays = {"classes": np.array(split.classes)}
     for each in outcomes:
         task = f"{each.shots}shot" if each.shots else "uneven"

@@ -57,6 +57,7 @@ class Classifier(NamedTuple):
     on_host: bool = False  # Whether it takes NumPy arrays, and is not traced by JAX.
     transductive: bool = False  # Whether a query's answer depends on the other queries.
     takes_uneven_shots: bool = False  # Whether it favours no class for having more shots.
+    counts_shots: bool = False  # If so, an image's augmented copies are averaged into one shot.
 
 
 DEFAULT_CLASSIFIER = "logistic_regression"
@@ -72,8 +73,8 @@ CLASSIFIERS = Registry[Classifier](
         "sklearn_logistic": Classifier(functools.partial(_scikit_learn, "logistic"), on_host=True),
         "sklearn_svm": Classifier(functools.partial(_scikit_learn, "svm"), on_host=True),
         "soft_kmeans": Classifier(soft_kmeans, transductive=True, takes_uneven_shots=True),
-        "alpha_tim": Classifier(alpha_tim, transductive=True),
-        "laplacian_shot": Classifier(laplacian_shot, transductive=True),
-        "pt_map": Classifier(pt_map, transductive=True),
+        "alpha_tim": Classifier(alpha_tim, transductive=True, counts_shots=True),
+        "laplacian_shot": Classifier(laplacian_shot, transductive=True, counts_shots=True),
+        "pt_map": Classifier(pt_map, transductive=True, counts_shots=True),
     },
 )

@@ -77,9 +77,11 @@ def evaluate(
     settings: Any = {"ways": ways, "shots": shots, "queries": queries, "episodes": episodes}
     settings |= {"seed": seed, "classifier": classifier}
     if features is not None:
-        if any([model, data, split, views != 1, support_copies, class_depth, skip_short_classes]):
+        if any([model, data, split, views != 1, support_copies, class_depth]):
             raise InputError("ready `features` take the place of a model, its data and its views.")
         ready, protocol = read_features(features), episodic(**settings)
+        if skip_short_classes:
+            ready = ready.with_at_least(protocol.images_per_class)
         protocol.check(ready.split)
         inputs, jobs = [ready.name], [functools.partial(_measure_ready, ready, protocol, centre)]
     elif model is None:
@@ -229,7 +231,7 @@ def _measure_ready(
         "form": None,
     }
     data |= {"complete": True, "synthetic": False}
-    data |= {"images": len(ready.values), "classes": len(ready.split.classes)}
+    data |= {"images": len(ready.rows), "classes": len(ready.split.classes)}
     results: Any = {
         "protocol": protocol.describe() | ({"centre": "support"} if centre else {}),
         "data": data | {"classes_seen_in_training": None, "overlap_known": False},

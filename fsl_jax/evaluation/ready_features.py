@@ -1,6 +1,7 @@
 """Features that were made elsewhere, as a split that episodes can be drawn from."""
 
 import hashlib
+import itertools
 import os
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from fsl_jax import files
 from fsl_jax.data.split import Images, Split
-from fsl_jax.errors import InputError, brief
+from fsl_jax.errors import InputError, brief, log, some
 
 
 class ReadyFeatures(NamedTuple):
@@ -27,6 +28,16 @@ class ReadyFeatures(NamedTuple):
         return hashlib.sha256(
             self.values[self.rows].tobytes() + self.split.counts.tobytes()
         ).hexdigest()
+
+    def with_at_least(self, count: int) -> "ReadyFeatures":
+        """Leaves out the classes that have fewer rows."""
+        split, kept = self.split, self.split.counts >= count
+        if short := list(itertools.compress(split.classes, ~kept)):
+            log.info(f"Left out, with too few rows: {some(short)}")
+        classes = tuple(itertools.compress(split.classes, kept))
+        return self._replace(
+            split=Split("all", self.rows[kept[split.labels]], classes, split.counts[kept])
+        )
 
     def embed(self, images: Images) -> np.ndarray:
         return self.values[images[:]]

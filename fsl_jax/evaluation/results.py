@@ -88,7 +88,7 @@ def read_results(path: Path, key: ResultKey) -> Results | None:
         stored = key_of(results)
         pairs = zip(stored.models, key.models, strict=True)
         same = stored._replace(models=key.models) == key and all(_same_model(*x) for x in pairs)
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
+    except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
         return None
     return results if same else None
 

@@ -70,7 +70,9 @@ class Solver(NamedTuple):
             batch = tasks.take(np.resize(np.arange(start, min(start + size, count)), size))
             support = features.support.take(features.support_rows.searchsorted(batch.support), 0)
             query = features.query.take(features.query_rows.searchsorted(batch.query), 0)
-            labels = batch.labels.repeat(copies, axis=1)
+            if copies > 1 and CLASSIFIERS[self.name].counts_shots:
+                support = support.mean(axis=2, keepdims=True)
+            labels = batch.labels.repeat(support.shape[2], axis=1)
             logits = self._solve_batch(support.reshape(size, -1, width), labels, query, ways)
             if logits.shape[1:] != (expected := (query.shape[1], ways)):
                 raise InputError(
@@ -92,9 +94,10 @@ class Solver(NamedTuple):
             drawn = _even_draws(labels)
         logits, step = np.zeros((len(query), ways)), _VALUES_AT_ONCE // max(support.shape)
         if CLASSIFIERS[self.name].transductive:  # It may compare every query with every other.
-            step = math.ceil(len(query) / math.ceil(len(query) / math.isqrt(_VALUES_AT_ONCE)))
-        for start in range(0, len(query), step):
-            rows = query_rows[start : start + step]
+            step = math.isqrt(_VALUES_AT_ONCE)
+        # Files are often in order of class, so each part takes queries from all over the list.
+        for part in range(parts := math.ceil(len(query) / step)):
+            rows = query_rows[part::parts]
             classes, queries = (np.tile(x, (len(drawn), 1)) for x in (np.arange(ways), rows))
             for each in self.solve(features, Tasks(classes, drawn, labels[drawn], queries)):
                 logits[rows] += each / len(drawn)

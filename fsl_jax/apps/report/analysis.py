@@ -47,13 +47,13 @@ class ModelAnalysis:
             ways=ways,
             shots=tuple(shots for shots in _SHOTS if shots <= most_shots),
             queries=queries,
-            seed=0,
+            seed=config["eval"]["seed"],
             support_copies=model.origin["support"]["copies"],
             support_augment=episode_protocol(self._config).support_augment,
         )
         protocol.check(self.split)
         # Two models with the same key are scored on the same episodes, so they can be paired.
-        self.episodes_key = store.fingerprint, self.split.classes, ways, queries
+        self.episodes_key = store.fingerprint, self.split.classes, ways, queries, protocol.seed
         scored = list(outcomes(self._encoder, self.split, protocol))
         self.accuracies = {outcome.shots: outcome.accuracies for outcome in scored}
         # The confusion and the mistakes are those of 5 shots, or of as many as the data allows.

@@ -165,9 +165,10 @@ def _score_rows(run: _Run, episodes: int) -> Iterator[list[str]]:
         task = f"{score['ways']}-way {measure}" if score["shots"] else value
         published = " ± ".join(filter(None, (row.paper, row.paper_ci95))) if row else ""
         notes = []
-        if run.analysis and score["shots"] in run.analysis.accuracies:
+        differs = score["episodes"] not in (None, episodes)
+        if differs and run.analysis and score["shots"] in run.analysis.accuracies:
             ours = mean_and_interval(run.analysis.accuracies[score["shots"]])
-        elif score["episodes"] not in (None, episodes):
+        elif differs:
             notes.append(f"on {score['episodes']:,} episodes")
         if changes and (row or not data["complete"]):
             notes.append(f"not comparable: {', '.join(changes)}")

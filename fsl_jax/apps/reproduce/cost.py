@@ -60,8 +60,10 @@ def training_size(config: ConfigDict, data_dir: files.PathLike | None = None) ->
     return sum(classes for classes, _ in parts), images
 
 
-def cost_of(config: ConfigDict, *, timed: bool, data_dir: files.PathLike | None = None) -> Cost:
-    """All stages' steps, without compiling or scoring.
+def stage_costs(
+    config: ConfigDict, *, timed: bool, data_dir: files.PathLike | None = None
+) -> list[tuple[int, Cost]]:
+    """Each stage's steps and their cost, without compiling or scoring.
 
     The FLOPs are three times the network's forward pass, and once more for a teacher like it.
     """
@@ -81,8 +83,8 @@ def cost_of(config: ConfigDict, *, timed: bool, data_dir: files.PathLike | None 
             Network(recipe.method.backbone, {}), recipe.preprocessing.image_size
         )
         seconds = _seconds_of_a_step(stand_in_recipe(stage, split, start)) if timed else None
-        costs.append(Cost(flops, seconds and seconds * steps / 3600))
-    return total(costs)
+        costs.append((steps, Cost(flops, seconds and seconds * steps / 3600)))
+    return costs
 
 
 def stand_in_recipe(config: ConfigDict, split: Split, start: Model | None = None) -> Recipe:

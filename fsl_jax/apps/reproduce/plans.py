@@ -8,13 +8,14 @@ from typing import Any, Protocol, TypeVar
 from ml_collections import ConfigDict
 
 from fsl_jax import files
-from fsl_jax.apps.reproduce.cost import Cost, cost_of, total, training_size
+from fsl_jax.apps.reproduce.cost import Cost, stage_costs, total
 from fsl_jax.apps.train.run import Status
+from fsl_jax.apps.train.stages import stage_folders
 from fsl_jax.data.benchmarks import SIZES
 from fsl_jax.data.datasets import open_data
 from fsl_jax.errors import InputError, log
 from fsl_jax.methods.views.sets import view_set
-from fsl_jax.training.recipe import count_steps
+from fsl_jax.training.saved import reached_step
 
 NOT_STARTED = Status(step=0, trained=False, results=None)
 
@@ -43,27 +44,31 @@ def script(
     then: Callable[[P], Iterable[str]] = lambda _: (),
 ) -> str:
     """A shell script that trains each job and `then` does more, with the costs in comments."""
-    lines, left, timings = [], list[Cost](), dict[str, Cost]()
+    lines, left, timings = [], list[Cost](), dict[str, list[tuple[int, Cost]]]()
     for job, (done, trained, _) in jobs:
         config = job.config
-        steps = count_steps(config, training_size(config, data_dir)[1])
         alike = config.copy_and_resolve_references()
         alike.seed = 0  # Runs that differ only by their seed are timed once.
         if (key := repr(alike.to_dict())) not in timings:
-            timings[key] = cost_of(config, timed=hours, data_dir=data_dir)
-        left.append(timings[key].share(0 if trained else 1 - done / max(steps, 1)))
+            timings[key] = stage_costs(config, timed=hours, data_dir=data_dir)
+        folders = stage_folders(config, job.workdir)
+        for folder, (steps, cost) in zip(folders, timings[key], strict=True):
+            left.append(
+                cost.share(0 if trained else max(1 - reached_step(folder) / max(steps, 1), 0))
+            )
+        whole = total([cost for _, cost in timings[key]])
         state = ", trained" if trained else f", {done:,} done" if done else ""
         images = config.batch_size * view_set(config).copies
         name = " ".join(job.workdir.name.split())
-        lines.append(f"# {name}: {steps:,} steps of {images:,} images{state}; {timings[key]}")
+        lines.append(f"# {name}: {steps:,} steps of {images:,} images{state}; {whole}")
         flags = {f"config.{key}": value for key, value in job.overrides.items()}
         lines.append(
             command("train", data_dir, config=job.config_name, **flags, workdir=job.workdir)
         )
         lines += then(job)
     lines.append(f"# Runs: {len(jobs)}. Left to train: {total(left)}.")
-    names = sorted({job.config.data.name for job, _ in jobs} & SIZES.keys())
-    if missing := [name for name in names if not _is_prepared(name, data_dir)]:
+    names = sorted({job.config.data.name for job, _ in jobs})
+    if missing := [name for name in names if is_unprepared(name, data_dir)]:
         lines.append(f"# Not prepared yet: {', '.join(missing)}. See `fsl-jax prepare --help`.")
     return "\n".join(lines) + "\n"
 
@@ -100,9 +105,9 @@ def finish_in_turn(
     return text
 
 
-def _is_prepared(name: str, data_dir: files.PathLike | None) -> bool:
+def is_unprepared(name: str, data_dir: files.PathLike | None) -> bool:
+    """Whether `name` is a benchmark that has not been prepared."""
     try:
-        open_data(name, data_dir)
+        return name in SIZES and not open_data(name, data_dir)
     except InputError:
-        return False
-    return True
+        return True

@@ -66,7 +66,9 @@ def sweep(
     names, root = [config] if isinstance(config, str) else list(config), files.any_path(workdir)
     with hosts.sync_errors():
         jobs = _plan(names, root, seeds, vary or {}, overrides or {})
-        states = {job: _checked_status(job, data_dir) for job in jobs}
+        for job in jobs:
+            _check(job.config)
+        states = {job: _status(job, data_dir, dry_run) for job in jobs}
     if dry_run:
         return plans.script(list(states.items()), data_dir, hours=hours)
     results, diverged = {job: each.results for job, each in states.items()}, set[_Job]()
@@ -113,11 +115,16 @@ def _plan(
     return jobs
 
 
-def _checked_status(job: _Job, data_dir: files.PathLike | None) -> Status:
-    check_config(job.config)
-    episode_protocol(job.config)
-    if not job.config.eval.episodes:
+def _check(config: ConfigDict) -> None:
+    check_config(config)
+    episode_protocol(config)
+    if not config.eval.episodes:
         raise InputError("the table needs scores, so config.eval.episodes cannot be 0.")
-    if not reached_step(job.workdir):
+
+
+def _status(job: _Job, data_dir: files.PathLike | None, dry_run: bool) -> Status:
+    """Checks each row against its data now, and not after hours of other rows."""
+    needs_no_check = job.config.seed and not reached_step(job.workdir)
+    if needs_no_check or (dry_run and plans.is_unprepared(job.config.data.name, data_dir)):
         return plans.NOT_STARTED
-    return status(job.config, job.workdir, data_dir=data_dir)
+    return status(job.config, job.workdir, data_dir=data_dir, fetch=True)

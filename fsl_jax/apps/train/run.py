@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 from fsl_jax import devices, files, hosts
 from fsl_jax.apps.train.pretrained import shaped_like
 from fsl_jax.apps.train.stage import Stage
-from fsl_jax.apps.train.stages import stage_configs
+from fsl_jax.apps.train.stages import stage_configs, stage_folders
 from fsl_jax.data.datasets import open_data
 from fsl_jax.data.store import Store
 from fsl_jax.data.user_data import say_classes
@@ -77,10 +77,14 @@ class Status(NamedTuple):
 
 
 def status(
-    config: ConfigDict, workdir: files.PathLike, *, data_dir: files.PathLike | None = None
+    config: ConfigDict,
+    workdir: files.PathLike,
+    *,
+    data_dir: files.PathLike | None = None,
+    fetch: bool = False,
 ) -> Status:
-    """Refuses what `train` would refuse, but only reads."""
-    last, _ = _plan(config, workdir, data_dir, fetch=False)[-1]
+    """Refuses what `train` would refuse, but writes nothing in `workdir`."""
+    last, _ = _plan(config, workdir, data_dir, fetch=fetch)[-1]
     step, exported = reached_step(last.workdir), exported_step(last.workdir)
     trained = bool(exported) and exported == last.steps
     model = last.finished_model() if trained else None
@@ -152,10 +156,9 @@ def _as_it_began(config: ConfigDict, workdir: Path) -> ConfigDict:
 
 
 def _stages(config: ConfigDict, workdir: Path, store: Store, start: Model | None) -> list[Stage]:
-    """Stage N trains in `stages/N`, after the one before; the last trains at the top."""
+    """Each stage after the first learns from the one before, as its teacher or as its start."""
     configs, stages = stage_configs(config), list[Stage]()
-    for number, each in enumerate(configs, start=1 if config.teacher.path else 0):
-        folder = workdir if each is configs[-1] else workdir / "stages" / str(number)
+    for each, folder in zip(configs, stage_folders(config, workdir), strict=True):
         if stages and each.teacher.kind == "frozen":
             each.teacher.path = str(stages[-1].workdir)
         pretrained = stages[-1].workdir if stages and each.pretrain.epochs else None

@@ -1,6 +1,7 @@
 """The stages that a config trains in turn: any pretraining, and then each generation."""
 
 import copy
+from pathlib import Path
 
 from ml_collections import ConfigDict
 
@@ -23,6 +24,13 @@ def stage_configs(config: ConfigDict) -> list[ConfigDict]:
     taught = (name for name, term in make_terms(config).items() if term.needs_teacher)
     stages[0].loss.update({"class": 1.0} | dict.fromkeys(taught, 0.0))
     return stages[1:] if config.teacher.path else stages
+
+
+def stage_folders(config: ConfigDict, workdir: Path) -> list[Path]:
+    """Stage N trains in `stages/N`, and the last at the top. A given teacher is stage 0."""
+    first = 1 if config.teacher.path else 0
+    earlier = range(first, first + len(stage_configs(config)) - 1)
+    return [*(workdir / "stages" / str(number) for number in earlier), workdir]
 
 
 def _pretraining(config: ConfigDict) -> ConfigDict:
