@@ -1,3 +1,4 @@
+import gc
 import os
 import socket
 
@@ -11,6 +12,12 @@ import fsl_jax
 from fsl_jax.cli.main import main
 from fsl_jax.data.formats import download
 from fsl_jax.models import conv
+
+
+def pytest_collection_finish():
+    """Tracing makes many objects. The collector need not search all imported modules each time."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(scope="session")

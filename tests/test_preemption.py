@@ -28,7 +28,8 @@ TINY = (
     "--config.log_every=4 --config.checkpoint_every=10 --config.eval.every=0 "
     "--config.eval.episodes=0 --config.optimizer.learning_rate=0.002"
 )
-METHODS = {"ier": ["--config=ier:glyphs", "--config.views=m4"], "osd": ["--config=osd:glyphs"]}
+# It has every kind of state: a memory bank, and an EMA teacher.
+METHOD = "--config=ier_osd:glyphs", "--config.views=m4"
 # The program, but it waits for a signal where $HALT says, and tells us through the file `halted`.
 HALTING = """
 import os, pathlib, resource, signal, sys, time
@@ -68,8 +69,8 @@ run()
 def start(data_dir):
     started = []
 
-    def start(method, workdir, *flags, halt="", env=()):
-        command = [sys.executable, "-c", HALTING, "train", *METHODS[method], *TINY.split()]
+    def start(workdir, *flags, halt="", env=()):
+        command = [sys.executable, "-c", HALTING, "train", *METHOD, *TINY.split()]
         command += latest(f"--workdir={workdir}", f"--data_dir={data_dir}", *flags)
         halted = workdir.with_name("halted")
         env = os.environ | {
@@ -100,15 +101,8 @@ def finish(process, status=0):
 
 @pytest.fixture(scope="module")
 def unbroken(start, tmp_path_factory):
-    runs = {}
-
-    def run(method):
-        if method not in runs:
-            runs[method] = tmp_path_factory.mktemp("unbroken") / "run"
-            finish(start(method, runs[method]))
-        return runs[method]
-
-    return run
+    finish(start(workdir := tmp_path_factory.mktemp("unbroken") / "run"))
+    return workdir
 
 
 def untimed(workdir):
@@ -119,23 +113,20 @@ def weights(workdir):
     return (workdir / "model" / "weights.safetensors").read_bytes()
 
 
-@pytest.mark.parametrize("method", METHODS)
-def test_a_run_that_is_cut_off_again_and_again_ends_with_the_same_bits(
-    method, start, unbroken, tmp_path
-):
-    expected, workdir = unbroken(method), tmp_path / "run"
+def test_a_run_that_is_cut_off_again_and_again_ends_with_the_same_bits(start, unbroken, tmp_path):
+    expected, workdir = unbroken, tmp_path / "run"
     for halt, number, status, steps in [
         ("step 8", signal.SIGTERM, 143, [8]),
         ("saving 20", signal.SIGKILL, -9, [8, 10]),
         ("step 24", signal.SIGINT, 130, [20, 24]),
         ("step 28", signal.SIGKILL, -9, [20, 24]),
     ]:
-        process = start(method, workdir, halt=halt)
+        process = start(workdir, halt=halt)
         process.send_signal(number)
         _, err = finish(process, status)
         assert saved_steps(workdir) == steps
         assert (f"Saved step {steps[-1]}." in err) == (status > 0)
-    finish(start(method, workdir))
+    finish(start(workdir))
     assert weights(workdir) == weights(expected)
     assert untimed(workdir) == untimed(expected)
     assert sorted(path.name for path in (workdir / "checkpoints").iterdir()) == ["40", "48"]
@@ -143,9 +134,9 @@ def test_a_run_that_is_cut_off_again_and_again_ends_with_the_same_bits(
 
 
 def test_a_full_disk_keeps_the_last_checkpoint(start, unbroken, tmp_path):
-    workdir = shutil.copytree(unbroken("ier"), tmp_path / "run")
+    workdir = shutil.copytree(unbroken, tmp_path / "run")
     before = snapshot(workdir / "checkpoints")
-    _, err = finish(start("ier", workdir, "--config.epochs=4", env={"LARGEST_FILE": "8000"}), 1)
+    _, err = finish(start(workdir, "--config.epochs=4", env={"LARGEST_FILE": "8000"}), 1)
     assert "cannot save step 50" in err.splitlines()[-1]
     assert "Step 48 is kept" in err.splitlines()[-1]
     assert "Traceback" not in err
@@ -157,13 +148,13 @@ def test_a_restart_compiles_nothing_and_a_second_run_is_kept_out(start, tmp_path
     save(tmp_path / "fsl_jax/compiled/killed-while-writing-cache", b"")
     with pytest.MonkeyPatch.context() as patch:
         patch.delenv("JAX_COMPILATION_CACHE_DIR")
-        first = start("osd", workdir := tmp_path / "run", halt="step 4", env=env)
+        first = start(workdir := tmp_path / "run", halt="step 4", env=env)
         before = snapshot(workdir)
-        assert "another process is training" in finish(start("osd", workdir, env=env), 2)[1]
+        assert "another process is training" in finish(start(workdir, env=env), 2)[1]
         assert snapshot(workdir) == before
         first.terminate()
         finish(first, 143)
-        _, err = finish(start("osd", workdir, env=env | {"JAX_LOG_COMPILES": "1"}))
+        _, err = finish(start(workdir, env=env | {"JAX_LOG_COMPILES": "1"}))
     assert "cache hit for 'jit_call'" in err
     assert list(tmp_path.glob("fsl_jax/compiled/jit_call-*"))
 
@@ -172,12 +163,12 @@ def two_hosts(start, workdir, *flags, halt="", second=()):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         flags += f"--coordinator=127.0.0.1:{free.getsockname()[1]}", "--processes=2"
-    lead = start("ier", workdir, *flags, "--process=0")
-    return lead, start("ier", workdir, *flags, "--process=1", *second, halt=halt)
+    lead = start(workdir, *flags, "--process=0")
+    return lead, start(workdir, *flags, "--process=1", *second, halt=halt)
 
 
 def test_two_hosts_match_one_and_outlast_sigterm_to_one(start, unbroken, tmp_path, data_dir):
-    expected, workdir = unbroken("ier"), tmp_path / "run"
+    expected, workdir = unbroken, tmp_path / "run"
     save(workdir / ".hosts-of-a-killed-run", b"")
     hosts = two_hosts(start, workdir, halt="step 16")
     hosts[1].terminate()
@@ -189,7 +180,7 @@ def test_two_hosts_match_one_and_outlast_sigterm_to_one(start, unbroken, tmp_pat
         assert ours == pytest.approx(theirs, rel=1e-3)
 
     # One host goes on from there, and two finish and score.
-    finish(start("ier", workdir, "--config.max_steps=20"))
+    finish(start(workdir, "--config.max_steps=20"))
     lead, other = map(finish, two_hosts(start, workdir, "--config.eval.episodes=7"))
     assert "5-way 1-shot" in lead[0]
     assert "5-way" not in other[0]

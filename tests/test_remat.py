@@ -15,20 +15,22 @@ from fsl_jax.training.state import initial_state
 pytestmark = pytest.mark.usefixtures("quick_compiler", "accelerator_conv")
 
 SPLIT = noise_split([4] * 4)
-TINY = {"batch_size": 8, "model.widths": (4, 4, 4, 4), "model.drop_rate": 0.2, "max_steps": 2}
+TINY = {"batch_size": 8, "model.widths": (4, 4, 4, 4), "model.drop_rate": 0.2}
 TINY |= {"model.dropblock_ramp_steps": 1, "optimizer.learning_rate": 0.01}
 
 
-def prepared(option="", remat=None):
-    recipe = make_recipe(load_config(f"rfs:glyphs{option}", TINY | {"remat": remat}), SPLIT)
+def prepared(option="", remat=None, steps=2):
+    settings = TINY | {"remat": remat, "max_steps": steps}
+    recipe = make_recipe(load_config(f"rfs:glyphs{option}", settings), SPLIT)
     return recipe, initial_state(recipe), next(feeding.calls(recipe, 0, ()))[1]
 
 
 @pytest.mark.parametrize("option", ["", ",resnet18", ",wrn28"])
 def test_it_changes_no_result(option):
+    """It takes one step, since a second would magnify the first one's rounding errors."""
     ends, convolutions = [], []
     for remat in False, True:
-        recipe, *arguments = prepared(option, remat)
+        recipe, *arguments = prepared(option, remat, steps=1)
         lowered = multistep.make_call(recipe).lower(*arguments)
         convolutions.append(lowered.as_text().count("stablehlo.convolution"))
         ends.append(jax.tree.leaves(lowered.compile()(*arguments)))

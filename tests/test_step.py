@@ -7,10 +7,14 @@ from helpers import batches, noise_split, on_eight_devices
 from jax.extend.core import jaxprs_in_params
 
 from fsl_jax import load_config
+from fsl_jax.models import conv
 from fsl_jax.training.recipe import make_recipe
 from fsl_jax.training.state import abstract_state, initial_state
 from fsl_jax.training.step import make_step
 
+pytestmark = pytest.mark.usefixtures("quick_compiler", "accelerator_conv")
+
+CONV_OF_EACH_PLATFORM = conv.conv
 SPLIT = noise_split([10] * 4, size=32)
 TINY = {
     "batch_size": 8,
@@ -61,6 +65,7 @@ def test_randomness_is_a_function_of_the_step(only):
 
 def test_each_device_gets_its_share_of_the_images():
     code = (
+        "from fsl_jax.models import conv; conv.conv = conv._xla_conv\n"
         "import test_step as t; recipe, loader = t.set_up({'views': 'm4'})\n"
         "step = t.make_step(recipe).lower(t.abstract_state(recipe), loader[0]).compile()\n"
         "print(step.input_shardings[0][1].images.shard_shape(loader[0].images.shape))"
@@ -92,7 +97,10 @@ def test_a_loss_that_is_off_has_no_term_head_or_bank(equivariance, invariance):
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_on_accelerators_the_step_is_bfloat16_with_no_loop_and_no_large_sort_or_draw(platform):
+def test_on_accelerators_the_step_is_bfloat16_with_no_loop_and_no_large_sort_or_draw(
+    platform, monkeypatch
+):
+    monkeypatch.setattr(conv, "conv", CONV_OF_EACH_PLATFORM)
     recipe, loader = set_up({"dtype": "bfloat16", "cutmix.share": 0.5}, "ier_osd")
     step, arguments = make_step(recipe), (abstract_state(recipe), loader[0])
     traced = step.trace(*arguments)

@@ -406,7 +406,7 @@ def test_evaluate_refuses_before_compiling(run, data_dir, flag, message, refusal
 
 def test_the_demo_learns_to_tell_unseen_glyphs_apart(data_dir, tmp_path, capsys):
     flags = "--config=demo", f"--workdir={tmp_path}", f"--data_dir={data_dir}"
-    assert main(["train", *flags]) == 0
+    assert main(["train", *flags, "--config.max_steps=200", "--config.eval.every=0"]) == 0
     results = read(tmp_path / "results.json")
     before, after = (results[key][0]["accuracy"] for key in ("untrained", "scores"))
     assert after >= before + 15

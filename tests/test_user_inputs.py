@@ -326,7 +326,7 @@ def test_earlier_outputs_with_other_content_are_kept(capsys):
 
 
 def test_a_repeated_flag_is_refused(refusal):
-    assert "--data" in refusal("evaluate", "--model=m", "--data=one", "--data=two")
+    assert "--split" in refusal("evaluate", "--model=m", "--split=val", "--split=test")
     assert "twice" in refusal("evaluate", "--model=m", "--seed=0", "--seed=1")
 
 
