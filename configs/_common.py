@@ -38,6 +38,7 @@ _SCHEDULES: dict[str, Schedule] = {
 
 _FINE_TUNING: dict[str, Any] = {
     "epochs": 5,
+    "frozen_statistics": True,  # Those of a few small batches would spoil the features.
     "optimizer.name": "adamw",
     "optimizer.learning_rate": 1e-3,
     "optimizer.backbone_factor": 0.02,

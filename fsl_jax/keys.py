@@ -78,6 +78,8 @@ KEYS = {
         "recomputes activations to save memory; by default only if they would not fit", _FREE),
     "init": Key(str, _PATH, "a model whose backbone the run starts with", _PLACE),
     "fine_tune": Key(False, _BOOL, "is on with `init`, and makes other keys' defaults gentler"),
+    "frozen_statistics": Key(False, _BOOL,
+        "the backbone trains in inference mode, so BatchNorm keeps its statistics"),
     "file": Key(str, _PATH, "your config file, which the workdir copies", _PLACE | _FREE),
     "data.name": Key("cifar_fs", _NAME, "set only by `:DATA`", _PLACE | _METHOD),
     "data.image_size": Key(32, _whole(16, 1024), "only Meta-Dataset and your own data can vary it"),

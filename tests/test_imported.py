@@ -142,6 +142,15 @@ def test_hub_refusals(name, message, hub):
         fsl_jax.evaluate(f"hf:mine/{name}")
 
 
+def test_fine_tuning_moves_the_weights_but_not_the_statistics(hub, data_dir, tmp_path):
+    config = fsl_jax.load_config("rfs:glyphs", TINY | {"init": "hf:mine/resnet18", "max_steps": 1})
+    fsl_jax.train(config, tmp_path, data_dir=data_dir)
+    start, tuned = (fsl_jax.load_model(x).variables for x in ("hf:mine/resnet18", tmp_path))
+    np.testing.assert_equal(tuned["batch_stats"], start["batch_stats"])
+    kernels = [x["params"]["backbone"]["conv_stem"]["kernel"] for x in (start, tuned)]
+    assert 0 < np.abs(kernels[0] - kernels[1]).max() < 3e-5
+
+
 def test_a_hub_model_starts_a_run_that_goes_back_to_the_hub(hub, data_dir, tmp_path):
     config = fsl_jax.load_config("ier:glyphs", TINY | {"init": "hf:mine/resnet18"})
     fsl_jax.train(config, tmp_path / "run", data_dir=data_dir)

@@ -25,6 +25,7 @@ class Network(nn.Module):
     backbone: nn.Module
     heads: Mapping[str, HeadSpec]
     dtype: str = "float32"
+    frozen_statistics: bool = False  # Whether the backbone stays in inference mode as it trains.
 
     def __post_init__(self) -> None:
         self.heads = FrozenDict(self.heads)  # jit needs to hash the network.
@@ -33,7 +34,8 @@ class Network(nn.Module):
     @nn.compact
     def __call__(self, images: Array, *, train: bool = False, step: Array | int = 0) -> Outputs:
         flat = images.reshape(-1, *images.shape[-3:]).astype(self.dtype)
-        outputs = {"features": self.backbone(flat, train=train, step=step)}
+        adapts = train and not self.frozen_statistics
+        outputs = {"features": self.backbone(flat, train=adapts, step=step)}
         for name, spec in self.heads.items():
             outputs[name], pairs = Head(spec, name=name)(outputs["features"], train=train)
             if pairs is not None:

@@ -33,6 +33,7 @@ class Recipe:
     seed: int = 0
     dtype: str = "auto"
     remat: bool | None = None
+    frozen_statistics: bool = False
     steps_per_call: int | None = None
     log_every: int = 50
     checkpoint_every: int = 1000
@@ -65,7 +66,7 @@ class Recipe:
     def network(self) -> Network:
         backbone = self.method.backbone.clone(remat=True) if self.remat else self.method.backbone
         heads = self.method.heads(len(self.data.classes))
-        return Network(backbone, heads, devices.compute_dtype(self.dtype))
+        return Network(backbone, heads, devices.compute_dtype(self.dtype), self.frozen_statistics)
 
     @property
     def loader(self) -> Loader:
@@ -93,7 +94,8 @@ def make_recipe(
     steps_per_epoch = max(images // config.batch_size, 1)
     if start and start.is_transformer:  # Small images would give it only a handful of patches.
         side = max(side, min(start.preprocessing.image_size, PRETRAINED_SIZE))
-    settings = "dtype", "remat", "steps_per_call", "log_every", "checkpoint_every"
+    settings = ["dtype", "remat", "frozen_statistics"]
+    settings += ["steps_per_call", "log_every", "checkpoint_every"]
     recipe = Recipe(
         make_method(config, steps_per_epoch, FrozenTeacher(teacher) if teacher else None),
         data,
