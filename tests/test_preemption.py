@@ -1,5 +1,6 @@
 """Real training processes that are cut off, alone or as two hosts, against unbroken ones."""
 
+import functools
 import json
 import os
 import shutil
@@ -28,8 +29,6 @@ TINY = (
     "--config.log_every=4 --config.checkpoint_every=10 --config.eval.every=0 "
     "--config.eval.episodes=0 --config.optimizer.learning_rate=0.002"
 )
-# It has every kind of state: a memory bank, and an EMA teacher.
-METHOD = "--config=ier_osd:glyphs", "--config.views=m4"
 # The program, but it waits for a signal where $HALT says, and tells us through the file `halted`.
 HALTING = """
 import os, pathlib, resource, signal, sys, time
@@ -69,8 +68,9 @@ run()
 def start(data_dir):
     started = []
 
-    def start(workdir, *flags, halt="", env=()):
-        command = [sys.executable, "-c", HALTING, "train", *METHOD, *TINY.split()]
+    def start(workdir, *flags, method="ier", halt="", env=()):
+        command = [sys.executable, "-c", HALTING, "train", *TINY.split()]
+        command += f"--config={method}:glyphs", "--config.views=m4"
         command += latest(f"--workdir={workdir}", f"--data_dir={data_dir}", *flags)
         halted = workdir.with_name("halted")
         env = os.environ | {
@@ -113,8 +113,10 @@ def weights(workdir):
     return (workdir / "model" / "weights.safetensors").read_bytes()
 
 
-def test_a_run_that_is_cut_off_again_and_again_ends_with_the_same_bits(start, unbroken, tmp_path):
-    expected, workdir = unbroken, tmp_path / "run"
+def test_a_run_that_is_cut_off_again_and_again_ends_with_the_same_bits(start, tmp_path):
+    start = functools.partial(start, method="ier_osd")  # It has a memory bank and an EMA teacher.
+    finish(start(expected := tmp_path / "unbroken"))
+    workdir = tmp_path / "run"
     for halt, number, status, steps in [
         ("step 8", signal.SIGTERM, 143, [8]),
         ("saving 20", signal.SIGKILL, -9, [8, 10]),
