@@ -125,7 +125,9 @@ def test_tables_share_runs_and_leave_other_rows_empty(data_dir, tmp_path, capsys
 
     shutil.rmtree(tmp_path / "runs" / "ier_distill-cifar_fs-small" / "checkpoints")  # To save room.
     runs = snapshot(tmp_path / "runs")
-    assert reproduce("ier_figure6", "--dry_run").out.count(", trained;") == 2
+    planned = reproduce("ier_figure6", "--dry_run").out
+    assert "Runs: 5." in planned
+    assert planned.count(", trained;") == 2
     assert reproduce("ier_table1").err.count("is finished") == 2
     # On a new machine, the data is fetched before the runs are checked against it.
     archive = tmp_path / "new" / "downloads" / "cifar-100-binary.tar.gz"

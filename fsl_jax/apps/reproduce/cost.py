@@ -12,6 +12,7 @@ from ml_collections import ConfigDict
 
 from fsl_jax import files
 from fsl_jax.apps.train.pretrained import shaped_like
+from fsl_jax.apps.train.scores import training_splits
 from fsl_jax.apps.train.stages import stage_configs
 from fsl_jax.data.benchmarks import SIZES
 from fsl_jax.data.datasets import open_data
@@ -55,7 +56,7 @@ def training_size(config: ConfigDict, data_dir: files.PathLike | None = None) ->
         options = {"split_seed": data.split_seed, "class_depth": data.class_depth}
         store = open_data(data.name, data_dir, fetch=True, size=data.image_size, **options)
         sizes = {name: (len(x.classes), len(x.images)) for name, x in store.splits.items()}
-    parts = [sizes[name] for name in ("train", "val")[: 1 + data.train_on_val] if name in sizes]
+    parts = [sizes[name] for name in training_splits(config) if name in sizes]
     images = sum(min(count, classes * most) if most else count for classes, count in parts)
     return sum(classes for classes, _ in parts), images
 

@@ -45,8 +45,10 @@ def script(
 ) -> str:
     """A shell script that trains each job and `then` does more, with the costs in comments."""
     lines, left, timings = [], list[Cost](), dict[str, list[tuple[int, Cost]]]()
+    data_sets = set[str]()
     for job, (done, trained, _) in jobs:
         config = job.config
+        data_sets.add(config.data.name)
         alike = config.copy_and_resolve_references()
         alike.seed = 0  # Runs that differ only by their seed are timed once.
         if (key := repr(alike.to_dict())) not in timings:
@@ -67,8 +69,7 @@ def script(
         )
         lines += then(job)
     lines.append(f"# Runs: {len(jobs)}. Left to train: {total(left)}.")
-    names = sorted({job.config.data.name for job, _ in jobs})
-    if missing := [name for name in names if is_unprepared(name, data_dir)]:
+    if missing := [name for name in sorted(data_sets) if is_unprepared(name, data_dir)]:
         lines.append(f"# Not prepared yet: {', '.join(missing)}. See `fsl-jax prepare --help`.")
     return "\n".join(lines) + "\n"
 

@@ -115,7 +115,7 @@ def _plan(
         raise InputError(f"{store.name} has {side} px images, so config.data.image_size is fixed.")
     stages = _stages(config, workdir, store, start)
     # Making a recipe checks it. A later stage's teacher or start does not exist yet.
-    make_recipe(stages[0].config, stages[0].base, stages[0].teacher, start)
+    _ = stages[0].recipe
     if config.pretrain.epochs:
         make_recipe(config, stages[0].base)
     stages[0].scores.check()
