@@ -3,20 +3,26 @@
     fsl-jax embed --model=runs/fast --data=cifar_fs --output=features.npz
     python -m benchmarks.episodes features.npz
 
-Our time is a whole call of `evaluate`, with drawing the episodes and compiling. easyfsl is handed
-the first of those episodes, and its time is scaled to all of them.
+A whole call of `evaluate` reads the file, draws the episodes and compiles. For the comparison, both
+sides are handed the episodes and are warmed up, and give each query's class. easyfsl solves only
+the first episodes, and its time is scaled to all of them.
 """
 
 import argparse
-import tempfile
 import time
+from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 
+import jax
 import numpy as np
 
 import fsl_jax
 from fsl_jax.evaluation.classifiers import CLASSIFIERS
+from fsl_jax.evaluation.episodes import sample_tasks
+from fsl_jax.evaluation.protocol import Protocol
+from fsl_jax.evaluation.ready_features import read_features
+from fsl_jax.evaluation.solver import Features, Solver, Tasks
 
 
 def easyfsl_methods() -> dict:
@@ -40,22 +46,29 @@ def easyfsl_methods() -> dict:
     }
 
 
-def time_peer(method, features: np.ndarray, answers, task: str, count: int) -> tuple[float, float]:
-    """Its seconds for an episode, and its accuracy."""
+def ours(name: str, values: np.ndarray, tasks: Tasks) -> np.ndarray:
+    rows, placed = np.arange(len(values)), jax.device_put(values)
+    solved = Solver(name).solve(Features(rows, placed[:, None], rows, placed), tasks)
+    return np.stack(list(solved)).argmax(axis=2)
+
+
+def theirs(method, values: np.ndarray, tasks: Tasks) -> np.ndarray:
     import torch
 
-    values, support, query = (
-        torch.from_numpy(x)
-        for x in (features, answers[f"{task}/support"], answers[f"{task}/query"])
-    )
-    classes, truth = answers[f"{task}/support_labels"], answers[f"{task}/query_labels"]
-    start, right = time.perf_counter(), []
+    features, answers = torch.from_numpy(values), []
     with torch.no_grad():
-        for n in range(count):
-            names, labels = np.unique(classes[n], return_inverse=True)
-            method.process_support_set(values[support[n]], torch.from_numpy(labels))
-            right.append(names[method(values[query[n]]).argmax(dim=1).numpy()] == truth[n])
-    return (time.perf_counter() - start) / count, 100 * float(np.mean(right))
+        for support, labels, query in zip(
+            *(torch.tensor(x).long() for x in tasks[1:]), strict=True
+        ):
+            method.process_support_set(features[support], labels)
+            answers.append(method(features[query]).argmax(dim=1))
+    return torch.stack(answers).numpy()
+
+
+def timed(work: Callable, *arguments, **options) -> tuple[float, object]:
+    start = time.perf_counter()
+    result = work(*arguments, **options)
+    return time.perf_counter() - start, result
 
 
 def main() -> None:
@@ -63,32 +76,32 @@ def main() -> None:
     parser.add_argument("features", type=Path)
     parser.add_argument("--shots", type=int, default=5)
     parser.add_argument("--episodes", type=int, default=10_000)
-    parser.add_argument("--peer_episodes", type=int, default=300)
+    parser.add_argument("--peer_episodes", type=int, default=1000)
     jitted = [name for name, each in CLASSIFIERS.items() if not each.on_host]
     parser.add_argument("--only", nargs="+", default=jitted)
     args = parser.parse_args()
-    features, peers, task = (
-        np.load(args.features)["features"],
-        easyfsl_methods(),
-        f"{args.shots}shot",
+    ready, peers = read_features(args.features), easyfsl_methods()
+    protocol = Protocol(shots=(args.shots,), episodes=args.episodes)
+    values, tasks = ready.values[ready.rows], sample_tasks(ready.split, protocol)[args.shots, True]
+    first = tasks.take(slice(args.peer_episodes))
+    truth = np.arange(protocol.ways).repeat(protocol.queries)
+    print(
+        "| Classifier | Whole call, s | Solving, s | easyfsl, s | Ratio | Its accuracy less ours |"
     )
-    print("| Classifier | Accuracy | Unbalanced | Seconds | easyfsl's | Its gain |")
     print("|---" * 6 + "|")
     for name in args.only:
-        with tempfile.TemporaryDirectory() as scratch:
-            settings = {"shots": args.shots, "episodes": args.episodes, "classifier": name}
-            start, path = time.perf_counter(), f"{scratch}/answers.npz"
-            results = fsl_jax.evaluate(features=args.features, answers=path, **settings)
-            rows = results["scores"] or results["transductive"]
-            # A transductive classifier has solved each episode twice, with two kinds of queries.
-            seconds, answers = (time.perf_counter() - start) / len(rows), dict(np.load(path))
-        balanced, unbalanced, *_ = *(f"{row['accuracy']:.2f}" for row in rows), ""
-        cells = [balanced, unbalanced, f"{seconds:.1f}", "", ""]
+        settings = {"shots": args.shots, "episodes": args.episodes, "classifier": name}
+        whole, _ = timed(fsl_jax.evaluate, features=args.features, **settings)
+        cells = [""] * 4
         if name in peers:
-            each, accuracy = time_peer(peers[name], features, answers, task, args.peer_episodes)
-            ours = answers[f"{task}/{name}/accuracy"][: args.peer_episodes].mean()
-            cells[3:] = f"{each * args.episodes:.1f}", f"{accuracy - ours:+.2f}"
-        print(f"| `{name}`", *cells, sep=" | ", end=" |\n", flush=True)
+            ours(name, values, tasks), theirs(peers[name], values, first.take(slice(20)))
+            seconds, our_answers = timed(ours, name, values, tasks)
+            peer_seconds, answers = timed(theirs, peers[name], values, first)
+            peer_seconds *= args.episodes / len(answers)
+            gain = 100 * (np.mean(answers == truth) - np.mean(our_answers[: len(answers)] == truth))
+            cells = [f"{seconds:.2f}", f"{peer_seconds:.1f}", f"{peer_seconds / seconds:.1f}"]
+            cells.append(f"{gain:+.2f}")
+        print(f"| `{name}`", f"{whole:.1f}", *cells, sep=" | ", end=" |\n", flush=True)
 
 
 if __name__ == "__main__":

@@ -54,13 +54,15 @@ def sample_episodes(split: Split, protocol: Protocol) -> Episodes:
     More episodes or more shots only add to what fewer would give, so scores are paired.
     """
     rng = np.random.RandomState(protocol.seed)  # NumPy never changes RandomState's streams.
-    starts, needed, shots = split.starts, protocol.images_per_class, max(protocol.shots)
+    starts, counts = split.starts, split.counts.tolist()
+    needed, shots = protocol.images_per_class, max(protocol.shots)
     rows = np.empty((protocol.episodes, protocol.ways, needed), np.int32)
     for episode in rows:
         for way, label in enumerate(rng.permutation(len(split.classes))[: protocol.ways]):
-            drawn = starts[label] + rng.permutation(split.counts[label])[:needed]
-            # A class that is short of distinct images repeats queries, never a support image.
-            episode[way] = np.append(np.resize(drawn[:-shots], protocol.queries), drawn[-shots:])
+            drawn = starts[label] + rng.permutation(counts[label])[:needed]
+            if len(drawn) < needed:  # It repeats queries then, but never a support image.
+                drawn = np.append(np.resize(drawn[:-shots], protocol.queries), drawn[-shots:])
+            episode[way] = drawn
     return Episodes(support=rows[..., protocol.queries :], query=rows[..., : protocol.queries])
 
 
@@ -71,20 +73,20 @@ def unbalanced_queries(split: Split, episodes: Episodes, seed: int) -> np.ndarra
     """
     rng, labels, starts = np.random.RandomState([seed, 1]), split.labels, split.starts
     queries = np.empty((len(episodes.query), episodes.query[0].size), np.int32)
+    shots = episodes.support.shape[2]
+    capacities = split.capacities(shots) - shots
     for support, query in zip(episodes.support, queries, strict=True):
         classes = labels[support[:, 0]]
-        spare = split.capacities(support.shape[1])[classes] - support.shape[1]
         shares, counts = rng.dirichlet([2] * len(classes)), np.zeros(len(classes), int)
         while left := len(query) - counts.sum():
-            open_shares = shares * (counts < spare)
-            counts = (counts + rng.multinomial(left, open_shares / open_shares.sum())).clip(
-                max=spare
-            )
-        pools = (starts[label] + rng.permutation(split.counts[label]) for label in classes)
-        drawn = zip(pools, support, counts, strict=True)
-        query[:] = np.concatenate(
-            [np.resize(pool[~np.isin(pool, shots)], count) for pool, shots, count in drawn]
-        )
+            open_shares = shares * (counts < capacities[classes])
+            counts += rng.multinomial(left, open_shares / open_shares.sum())
+            counts = np.minimum(counts, capacities[classes])
+        drawn = []
+        for label, own, count in zip(classes, support, counts, strict=True):
+            pool = starts[label] + rng.permutation(split.counts[label])[: count + shots]
+            drawn.append(np.resize(pool[(pool[:, None] != own).all(axis=1)], count))
+        query[:] = np.concatenate(drawn)
     return queries
 
 

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -10,12 +10,14 @@ import numpy as np
 from jax import Array
 
 from fsl_jax.errors import InputError
-from fsl_jax.evaluation.classifiers import CLASSIFIERS
+from fsl_jax.evaluation.classifiers import CLASSIFIERS, Classifier
 from fsl_jax.evaluation.means import class_means, mask_absent
+from fsl_jax.models.batching import on_each_core
 from fsl_jax.models.heads import unit
 
 _VALUES_AT_ONCE = 2**26  # This bounds the features of one task's queries, and their similarities.
 _MOST_DRAWS = 64
+_Selected = tuple[Any, Any]  # Features, and [tasks, images] places among them.
 
 
 class Features(NamedTuple):
@@ -62,24 +64,32 @@ class Solver(NamedTuple):
         """
         (count, ways), (_, copies, width) = tasks.classes.shape, features.support.shape
         values = (tasks.support.shape[1] * copies + tasks.query.shape[1]) * width
-        # A CPU wants a batch in its cache. A GPU waits for the host at each iteration of each
-        # batch, so it wants few batches.
-        most = max((2**22 if jax.default_backend() == "cpu" else 2**26) // values, 1)
+        # A GPU waits for the host at each iteration of each batch, so it wants few batches. A CPU
+        # goes through a batch in pieces that stay in a core's cache.
+        on_cpu = jax.default_backend() == "cpu"
+        most = max((2**22 if on_cpu else 2**26) // values, 1)
         size = min(most, 32) if fixed_batch else math.ceil(count / math.ceil(count / most))
-        for start in range(0, count, size):
+        piece = min(max(2**17 // values, 1), size) if on_cpu else size
+        size = math.ceil(size / piece) * piece
+
+        def solve_batch(start: int) -> Any:
             batch = tasks.take(np.resize(np.arange(start, min(start + size, count)), size))
-            support = features.support.take(features.support_rows.searchsorted(batch.support), 0)
-            query = features.query.take(features.query_rows.searchsorted(batch.query), 0)
-            if copies > 1 and CLASSIFIERS[self.name].counts_shots:
-                support = support.mean(axis=2, keepdims=True)
-            labels = batch.labels.repeat(support.shape[2], axis=1)
-            logits = self._solve_batch(support.reshape(size, -1, width), labels, query, ways)
-            if logits.shape[1:] != (expected := (query.shape[1], ways)):
+            support = _look_up(features.support, features.support_rows, batch.support)
+            query = _look_up(features.query, features.query_rows, batch.query)
+            arguments = classifier, self.centre, ways, support, batch.labels, query
+            if classifier.on_host:
+                return _solve_on_host(*arguments)
+            return _solve_on_device(*arguments, piece)
+
+        classifier, starts = CLASSIFIERS[self.name], range(0, count, size)
+        each = on_each_core if on_cpu and not classifier.on_host else map
+        for start, logits in zip(starts, each(solve_batch, iter(starts)), strict=True):
+            if logits.shape[1:] != (expected := (tasks.query.shape[1], ways)):
                 raise InputError(
                     f"the classifier '{self.name}' must return logits shaped [queries, ways], "
                     f"here {list(expected)}, and not {list(logits.shape[1:])}."
                 )
-            if np.isnan(logits).any():
+            if np.isnan(logits := np.asarray(logits)).any():
                 raise InputError(f"the classifier '{self.name}' returned logits that are NaN.")
             yield from logits[: count - start]
 
@@ -103,14 +113,6 @@ class Solver(NamedTuple):
                 logits[rows] += each / len(drawn)
         return logits
 
-    def _solve_batch(self, support: Any, labels: np.ndarray, query: Any, ways: int) -> np.ndarray:
-        classify, on_host, *_ = CLASSIFIERS[self.name]
-        if not on_host:
-            return np.asarray(_solve_on_device(classify, self.centre, ways, support, labels, query))
-        support, query = map(np.asarray, _normalise(self.centre, ways, support, labels, query))
-        tasks = zip(support, labels, query, strict=True)
-        return np.stack([classify(*task, ways=ways) for task in tasks])
-
 
 def _even_draws(labels: np.ndarray) -> np.ndarray:
     """[draws, N] rows with as many of each class as the smallest has. A class's rows take turns."""
@@ -121,24 +123,52 @@ def _even_draws(labels: np.ndarray) -> np.ndarray:
     return np.hstack([np.resize(shuffle(each), (draws, fewest)) for each in rows])
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _normalise(
-    centre: bool, ways: int, support: Array, labels: Array, query: Array
-) -> tuple[Array, Array]:
-    support, query = unit(support), unit(query)
-    if not centre:
-        return support, query
-    # Each class counts the same, however many shots it has.
-    means = jax.vmap(class_means, (0, 0, None))(support, labels, ways)
-    present = jax.vmap(mask_absent, (0, None))(labels, ways)[..., None] == 0
-    mean = means.mean(axis=1, keepdims=True, where=present)
-    return unit(support - mean), unit(query - mean)
+def _look_up(features: Any, rows: np.ndarray, wanted: np.ndarray) -> _Selected:
+    """Features on a device are read there. Of those on the host, only the wanted ones are sent."""
+    places = rows.searchsorted(wanted).astype(np.int32)
+    if isinstance(features, jax.Array):
+        return features, places
+    return features[places.ravel()], np.arange(places.size, dtype=np.int32).reshape(places.shape)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _prepare(
+    classifier: Classifier, centre: bool, ways: int, support: Array, labels: Array, query: Array
+) -> tuple[Array, Array, Array]:
+    """A classifier's arguments for one task, whose support is [images, copies, D]."""
+    if classifier.counts_shots:
+        support = support.mean(axis=1, keepdims=True)
+    labels = labels.repeat(support.shape[1])
+    support, query = unit(support.reshape(len(labels), -1)), unit(query)
+    if centre:  # Each class counts the same, however many shots it has.
+        present = mask_absent(labels, ways)[:, None] == 0
+        mean = class_means(support, labels, ways).mean(axis=0, where=present)
+        support, query = unit(support - mean), unit(query - mean)
+    return support, labels, query
+
+
+def _solve_on_host(
+    classifier: Classifier, centre: bool, ways: int, support: Any, labels: Any, query: Any
+) -> np.ndarray:
+    gathered = (np.asarray(features[places]) for features, places in (support, query))
+    tasks = zip(next(gathered), labels, next(gathered), strict=True)
+    prepared = (map(np.asarray, _prepare(classifier, centre, ways, *task)) for task in tasks)
+    return np.stack([classifier.logits(*task, ways=ways) for task in prepared])
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2, 6))
 def _solve_on_device(
-    classify: Callable, centre: bool, ways: int, support: Array, labels: Array, query: Array
+    classifier: Classifier,
+    centre: bool,
+    ways: int,
+    support: _Selected,
+    labels: Array,
+    query: _Selected,
+    piece: int,
 ) -> Array:
-    support, query = _normalise(centre, ways, support, labels, query)
+    def solve(task: tuple[Array, Array, Array]) -> Array:
+        gathered = support[0][task[0]], task[1], query[0][task[2]]
+        return classifier.logits(*_prepare(classifier, centre, ways, *gathered), ways=ways)
+
     with jax.default_matmul_precision("highest"):
-        return jax.vmap(functools.partial(classify, ways=ways))(support, labels, query)
+        return jax.lax.map(solve, (support[1], labels, query[1]), batch_size=piece)

@@ -39,13 +39,19 @@ def embed_in_pairs(embed: Callable[[Any], Any], images: Images) -> np.ndarray:
     A pair on each core is a fifth faster than cores that share every layer of one batch.
     """
     batches = _batches(images, PAIR * jax.local_device_count())
-    features, running = [embed(next(batches))], collections.deque[Future]()  # This one compiles.
+    return np.concatenate(list(on_each_core(embed, batches)))[: len(images)]
+
+
+def on_each_core(program: Callable[[Any], Any], batches: Iterator[Any]) -> Iterator[np.ndarray]:
+    """Like `map`, for a jitted program that is too small to keep several cores busy."""
+    yield np.asarray(program(next(batches)))  # This one compiles.
+    running = collections.deque[Future]()
     with ThreadPoolExecutor(threads := cores()) as pool:
         for batch in batches:
-            running.append(pool.submit(lambda x: np.asarray(embed(x)), batch))
+            running.append(pool.submit(lambda x: np.asarray(program(x)), batch))
             if len(running) > threads:
-                features.append(running.popleft().result())
-    return np.concatenate([*features, *(each.result() for each in running)])[: len(images)]
+                yield running.popleft().result()
+    yield from (each.result() for each in running)
 
 
 def _batches(images: Images, size: int) -> Iterator[Any]:
