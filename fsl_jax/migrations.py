@@ -1,6 +1,9 @@
 """Reads what earlier releases wrote. The rest of the package knows only today's formats."""
 
+import math
 from typing import Any
+
+import numpy as np
 
 from fsl_jax.keys import KEYS
 
@@ -15,16 +18,18 @@ def run_record(record: Json) -> Json:
     # Version 0.1 had only benchmarks, each at one size.
     sizes = {"glyphs": 16, "mini_imagenet": 84, "tiered_imagenet": 84}
     record["data"].setdefault("image_size", sizes.get(record["data"]["name"], 32))
+    record.setdefault("training_images", None)
     for name, key in KEYS.items():
         group, _, leaf = name.rpartition(".")
         (record.setdefault(group, {}) if group else record).setdefault(leaf, key.plain_default)
     return record
 
 
-def architecture(saved: Json, version: int) -> Json:
-    """A `model.json`'s architecture. Format 1 had one set of fields for all backbones and heads."""
-    if version > 1:
-        return saved
+def model(description: Json) -> Json:
+    """A `model.json`. Format 1 had one set of fields for all backbones and heads."""
+    if description["format_version"] > 1:
+        return description
+    saved = description["architecture"]
     arguments = {"widths": saved["widths"], "drop_rate": saved["drop_rate"]}
     if saved["backbone"] == "resnet12":
         arguments["dropblock_ramp_steps"] = saved["dropblock_ramp_steps"]
@@ -37,7 +42,16 @@ def architecture(saved: Json, version: int) -> Json:
         "invariance_head": {"outputs": saved["invariant_dimensions"], **hidden},
     }
     heads = {name: head for name, head in heads.items() if head["outputs"]}
-    return {"backbone": saved["backbone"], "arguments": arguments, "heads": heads}
+    architecture = {"backbone": saved["backbone"], "arguments": arguments, "heads": heads}
+    return {"margin": None, "image_hashes": None} | description | {"architecture": architecture}
+
+
+def meta_dataset_index(description: Json) -> Json:
+    """Meta-Dataset's `store.json`. That of 0.2.0 has nothing to tell changed files by."""
+    for sources in description["sources"].values():
+        for entry in sources.values():
+            entry.setdefault("starts_crc32", None)
+    return {"newest_record_ns": math.inf} | description
 
 
 def restore_state(read: Any, like: Any, version: int) -> Any:
@@ -72,15 +86,17 @@ def scored_duplicates(results: Any) -> bool:
     return "overlap_known" not in results["data"]
 
 
-def classifier(description: dict[str, Any]) -> dict[str, Any]:
-    """A `classifier.json`. One of version 1 keeps giving the probabilities that it gave."""
-    if description["format_version"] >= 2:
-        return description
+def classifier(description: Json, arrays: Json) -> tuple[Json, Json]:
+    """A saved classifier's two files. One of version 1 keeps the probabilities that it gave."""
+    if description["format_version"] > 1:
+        return description, arrays
     calibration = zip(("scale", "accuracy", "held_out"), description["calibration"], strict=True)
-    return description | {
+    added = {
         "models": [None] * description["models"],
         "settings": description["settings"] | {"names": False},
         "calibration": dict(calibration),
         "even_out": False,
         "doubts_strangers": False,
     }
+    # It has no hashes, so each of its images counts as unlike any other.
+    return description | added, arrays | {"hashes": np.arange(len(arrays["labels"]), dtype="<u8")}

@@ -154,8 +154,8 @@ def test_centring_removes_an_offset_that_all_features_share(patterns):
     ("embed", "settings", "message"),
     [
         ("runs/ier", {}, "must be a function"),
-        (lambda x: x, {}, r"shaped \[1024, D\] for 1024 images, not \[1024, 8, 8, 3\]"),
-        (lambda x: pixels(x)[1:], {}, r"not \[1023, 192\]"),
+        (lambda x: x, {}, r"shaped \[N, D\], not \[1024, 8, 8, 3\]"),
+        (lambda x: pixels(x)[1:], {}, "1023 features for 1024 images"),
         (lambda x: pixels(x)[:, :0], {}, r"not \[1024, 0\]"),
         (lambda x: {"features": x}, {}, "an array of numbers"),
         (lambda x: pixels(x) * np.nan, {}, "not finite"),

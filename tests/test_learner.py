@@ -7,7 +7,7 @@ from scipy.stats import binomtest
 from sklearn.linear_model import Ridge
 
 from fsl_jax.apps.classify.names import weigh_names
-from fsl_jax.apps.classify.strangers import Novelty, chance_known
+from fsl_jax.apps.classify.strangers import Novelty, with_doubt
 from fsl_jax.apps.classify.suggestions import suggest
 from fsl_jax.evaluation.calibration import calibrate
 from fsl_jax.evaluation.classifiers import CLASSIFIERS
@@ -92,8 +92,17 @@ def test_novelty_is_the_share_of_own_photos_that_are_nearer():
     assert [np.mean(own < share) for share in (0.5, 0.9)] == pytest.approx([0.5, 0.9], abs=0.08)
     assert 0 < own.min() < own.max() < 1
     assert strangers.min() > 0.99
-    assert chance_known(own).mean() > 0.96
-    assert chance_known(strangers).max() < 0.4
+    sure = np.eye(5)[:1]
+    assert with_doubt(sure, own, 0)[:, 0].mean() > 0.96
+    assert with_doubt(sure, strangers, 0).max() < 0.55
+
+
+def test_a_photo_as_far_as_unrelated_ones_never_looks_sure():
+    given = np.array([[0.97, 0.02, 0.01]] * 3 + [[0.5, 0.3, 0.2]])
+    doubted = with_doubt(given, np.full(4, 0.5), np.array([0.6, 5 / 6, 1.2, 1.2]))
+    assert doubted[:, 0] == pytest.approx([0.97, 0.8, 0.6, 0.5])
+    assert doubted.sum(axis=1) == pytest.approx(1)
+    assert (np.diff(doubted) < 0).all()
 
 
 def test_a_class_with_one_photo_keeps_most_of_its_own():

@@ -248,7 +248,7 @@ def test_sources_their_mean_and_error_rates_find_their_rows(table, place, ours, 
         ("ier_table1 --config.epocs=1", "Did you mean 'epochs'?"),
         ("ier_table1 --config.teacher.generations=2", "the tables decide"),
         ("ier_table7 --config.views=m4", "the tables decide config.views"),
-        ("ier_table1 --config.eval.episodes=0", "the tables need scores"),
+        ("ier_table1 --config.eval.episodes=0", "a table needs scores"),
         ("ier_table1", "could not be downloaded"),
     ],
 )

@@ -14,6 +14,7 @@ from scipy.stats import ttest_rel
 
 import fsl_jax
 from fsl_jax.apps.report.analysis import ModelAnalysis
+from fsl_jax.apps.report.report import _by_seed
 from fsl_jax.apps.reproduce.cost import stage_costs
 from fsl_jax.apps.sweep import table
 from fsl_jax.cli.main import main
@@ -76,6 +77,12 @@ def test_a_sweep_of_the_baselines_resumes_and_is_reported(data_dir, tmp_path, ca
     assert f"{expected[0]:.2f} ± {expected[1]:.2f}" in page
     assert f"{runs[0].name}, stage 0 and 1 more seed" in page
     assert len(re.findall("seed − ", page)) == 3 * 2  # Three groups, at two numbers of shots.
+
+
+def test_runs_on_other_episodes_are_not_seeds_of_one_row():
+    configs = ({"seed": seed, "eval": {"seed": seed // 2}, "log_every": seed} for seed in range(3))
+    runs = [SimpleNamespace(config=config, stage=0, analysis=True) for config in configs]
+    assert [list(group) for group in _by_seed(runs)] == [[0, 1], [2]]
 
 
 def test_a_dry_run_gives_commands_flops_and_hours(tmp_path, capsys):

@@ -55,7 +55,7 @@ def evaluation(form: str, workdir: Path, episodes: int, timed: int) -> Job:
     """A round is `timed` episodes at 1 and 5 shots, and counts as that share of `episodes`."""
     # Not by `load_model`: a process that has started JAX cannot safely fork loader workers.
     model = json.loads((workdir / "model" / "model.json").read_text())
-    architecture = migrations.architecture(model["architecture"], model["format_version"])
+    architecture = migrations.model(model)["architecture"]
     widths = architecture["arguments"]["widths"]
     network = Network(widths, len(model["classes"]), ier=False)
     network.take(safetensors.numpy.load_file(workdir / "model" / "weights.safetensors"))

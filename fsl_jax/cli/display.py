@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from fsl_jax.errors import some
@@ -11,16 +12,9 @@ if TYPE_CHECKING:  # Importing it takes JAX, which `--help` does without.
 
 
 def format_results(results: Results) -> str:
-    data = results["data"]
     supervised = results["protocol"]["task"] == "supervised"
     lines = _error_rate(results) if supervised else _few_shot(results)
-    if results["model"] and "val" in results["model"]["splits"]:
-        lines.append("Trained on train + val classes: compare only with scores marked so.")
-    if not data["complete"]:
-        lines.append(
-            f"Not comparable with published scores: this copy of {data['name']} lacks images."
-        )
-    return "\n".join(lines)
+    return "\n".join([*lines, *_caveats(results)])
 
 
 def format_table(listed: list[Results]) -> str:
@@ -37,9 +31,8 @@ def format_table(listed: list[Results]) -> str:
             split = results["data"]["split"] + " (synthetic)" * results["data"]["synthetic"]
             about = {"Split": split, "Episodes": str(row["episodes"] or "")}
             cells.setdefault(row["source"], about)[column] = _percent(row)
-        for line in format_results(results).splitlines()[1:]:
-            if not line.startswith((" ", "Transductive")):
-                caveats.setdefault(line, []).append(results["data"]["name"])
+        for line in _caveats(results):
+            caveats.setdefault(line, []).append(results["data"]["name"])
     columns = list(dict.fromkeys(column for row in cells.values() for column in row))
     table = [
         ["Data", *columns],
@@ -77,12 +70,8 @@ def _error_rate(results: Results) -> list[str]:
 
 
 def _few_shot(results: Results) -> list[str]:
-    data, protocol, step = (
-        results["data"],
-        results["protocol"],
-        results["model"] and results["model"]["step"],
-    )
-    seen = data["classes_seen_in_training"]
+    data, protocol = results["data"], results["protocol"]
+    seen, step = data["classes_seen_in_training"], results["model"] and results["model"]["step"]
     kind = " (synthetic)" if data["synthetic"] else ""
     split = "" if data["split"] == "all" else f"{data['split']} "
     lines = [
@@ -100,21 +89,30 @@ def _few_shot(results: Results) -> list[str]:
         for row in results["transductive"]:
             queries = "balanced" if row["balanced"] else "unbalanced"
             lines.append(_line(results, row, f"{_percent(row)} with {queries} queries"))
-    if copies := protocol["support_copies"]:
-        lines.append(f"Each support image is replaced by {copies} augmented copies.")
-    departures = [f"{key} = {protocol[key]}" for key in ("centre", "views") if key in protocol]
-    if departures := departures + ["an ensemble"] * ("ensemble_with" in (results["model"] or ())):
-        lines.append(f"Not the papers' protocol: {', '.join(departures)}.")
-    if seen:
-        lines.append(f"Not a few-shot score: the model was trained on {seen} of these classes.")
-    if results["model"] and not data.get("overlap_known", True):
-        lines.append(
-            "The model has no record of all that it learnt from, so its overlap with these "
-            "classes is unknown."
-        )
-    if left_out := data.get("classes_left_out"):
-        lines.append(f"Left out, with too few images: {some(left_out)}.")
     return lines
+
+
+def _caveats(results: Results) -> Iterator[str]:
+    data, protocol, model = results["data"], results["protocol"], results["model"]
+    if copies := protocol.get("support_copies"):
+        yield f"Each support image is replaced by {copies} augmented copies."
+    departures = [f"{key} = {x}" for key, x in protocol.items() if key in ("centre", "views")]
+    if departures := departures + ["an ensemble"] * ("ensemble_with" in (model or ())):
+        yield f"Not the papers' protocol: {', '.join(departures)}."
+    if protocol["task"] == "few_shot":
+        if seen := data["classes_seen_in_training"]:
+            yield f"Not a few-shot score: the model was trained on {seen} of these classes."
+        if model and not data.get("overlap_known", True):
+            yield (
+                "The model has no record of all that it learnt from, so its overlap with these "
+                "classes is unknown."
+            )
+    if left_out := data.get("classes_left_out"):
+        yield f"Left out, with too few images: {some(left_out)}."
+    if model and "val" in model["splits"]:
+        yield "Trained on train + val classes: compare only with scores marked so."
+    if not data["complete"]:
+        yield f"Not comparable with published scores: this copy of {data['name']} lacks images."
 
 
 def _line(results: Results, row: Any, score: str) -> str:

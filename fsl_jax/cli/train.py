@@ -12,7 +12,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         required=True,
         metavar="NAME[:DATA[,OPTION]]",
         help="demo, fast, rfs, rfs_distill, ier, ier_distill, osd, ier_osd, pretext, "
-        "cifar100_supervised or a Python file, then the data and options: fast:cifar_fs,long",
+        "protonet, meta_baseline, cifar100_supervised or a Python file, then the data and "
+        "options: fast:cifar_fs,long",
     )
     parser.add_argument("--workdir", required=True, metavar="FOLDER", help="the run's own folder")
     parser.epilog = "Change any key with --config.KEY=VALUE, such as --config.loss.invariance=0."

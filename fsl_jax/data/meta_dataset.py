@@ -1,13 +1,13 @@
 """Meta-Dataset (Triantafillou et al., 2020). Its 210 GiB stay where they are; we store an index."""
 
 import hashlib
-import math
 import zlib
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from fsl_jax import migrations
 from fsl_jax.data.decoding import open_rgb
 from fsl_jax.data.formats import SPLITS, progress_bar, tfrecords
 from fsl_jax.data.formats.meta_specs import SplitSpec, read_spec
@@ -93,8 +93,8 @@ def write_index(source: Path, folder: Path) -> None:
 
 
 def read_index(folder: Path, size: int) -> Store:
-    description = describe(folder)
     with description_errors(folder):
+        description = migrations.meta_dataset_index(describe(folder))
         sources = {
             split: {name: _open_split(folder, description, name, split, size) for name in entries}
             for split, entries in description["sources"].items()
@@ -105,8 +105,7 @@ def read_index(folder: Path, size: int) -> Store:
 
 
 def _open_split(folder: Path, description: Any, name: str, split: str, size: int) -> Split:
-    entry = description["sources"][split][name]
-    newest = description.get("newest_record_ns", math.inf)
+    entry, newest = description["sources"][split][name], description["newest_record_ns"]
     paths = [Path(description["records"], name, file) for file in entry["files"]]
     # Reading all the records would take an hour, so only their sizes and times are checked.
     for path, length in zip(paths, entry["bytes"], strict=True):
@@ -118,7 +117,7 @@ def _open_split(folder: Path, description: Any, name: str, split: str, size: int
             )
     index = folder / f"{name}.{split}.npy"
     starts = map_array(folder, index.stem)
-    if "starts_crc32" in entry and zlib.crc32(starts.data) != entry["starts_crc32"]:
+    if entry["starts_crc32"] not in (None, zlib.crc32(starts.data)):
         raise InputError(f"{index} has changed. Run `fsl-jax prepare {NAME}` again.")
     counts, related = np.array(entry["counts"]), entry["hierarchy"]
     hierarchy = related and Hierarchy(tuple(map(tuple, related[0])), related[1])

@@ -13,6 +13,7 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
+from fsl_jax.evaluation.means import unit_rows
 from fsl_jax.evaluation.solver import Solver
 
 FOLDS = 5
@@ -97,7 +98,7 @@ def best_margin(features: np.ndarray, counts: np.ndarray) -> float | None:
     if len(classes) < 2:
         return None
     rng, tasks = np.random.RandomState(0), []
-    x = features / np.linalg.norm(features, axis=1, keepdims=True).clip(min=1e-12)
+    x = unit_rows(features)
     for _ in range(1000):
         pairs = [starts[c] + rng.permutation(counts[c])[:2] for c in rng.permutation(classes)[:5]]
         support, query = x[np.transpose(pairs)]

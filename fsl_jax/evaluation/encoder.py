@@ -17,6 +17,7 @@ from fsl_jax.data.augment import Augment
 from fsl_jax.data.split import Images, Split
 from fsl_jax.errors import InputError
 from fsl_jax.evaluation.features import Copies, plain_features
+from fsl_jax.evaluation.means import unit_rows
 from fsl_jax.models.heads import Head
 from fsl_jax.models.model import Model
 from fsl_jax.models.origin import USUAL_SPREAD
@@ -115,10 +116,7 @@ class Encoder:
         if self.centre and not self.needs_support_mean:
             parts = [x - model.base_mean for x, model in zip(parts, self.models, strict=True)]
         if len(parts) > 1:
-            parts = [
-                length * x / np.linalg.norm(x, axis=1, keepdims=True).clip(min=1e-12)
-                for x, length in zip(parts, self.lengths, strict=True)
-            ]
+            parts = [length * unit_rows(x) for x, length in zip(parts, self.lengths, strict=True)]
         return np.hstack(parts)
 
     def _zoom(self, model: Model) -> float | None:

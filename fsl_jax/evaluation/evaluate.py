@@ -224,17 +224,20 @@ def measure(
 def _measure_ready(
     ready: ReadyFeatures, protocol: Protocol, centre: bool, answers: Answers | None
 ) -> Results:
-    data: Any = {
-        "name": ready.name,
-        "fingerprint": ready.fingerprint,
-        "split": UNDIVIDED,
-        "form": None,
-    }
-    data |= {"complete": True, "synthetic": False}
-    data |= {"images": len(ready.rows), "classes": len(ready.split.classes)}
     results: Any = {
         "protocol": protocol.describe() | ({"centre": "support"} if centre else {}),
-        "data": data | {"classes_seen_in_training": None, "overlap_known": False},
+        "data": {
+            "name": ready.name,
+            "fingerprint": ready.fingerprint,
+            "split": UNDIVIDED,
+            "form": None,
+            "complete": True,
+            "synthetic": False,
+            "images": len(ready.rows),
+            "classes": len(ready.split.classes),
+            "classes_seen_in_training": None,
+            "overlap_known": False,
+        },
         "model": None,
         "scores": [],
     }

@@ -2,7 +2,13 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+
+
+def unit_rows(x: np.ndarray) -> np.ndarray:
+    """Scales each row to length 1, on the host."""
+    return x / np.linalg.norm(x, axis=1, keepdims=True).clip(min=1e-12)
 
 
 def class_means(support: Array, labels: Array, ways: int) -> Array:

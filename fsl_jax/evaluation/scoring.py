@@ -13,11 +13,11 @@ from scipy.special import stdtrit
 
 from fsl_jax import hosts
 from fsl_jax.data.split import Split
-from fsl_jax.errors import InputError, brief
+from fsl_jax.errors import InputError
 from fsl_jax.evaluation.episodes import by_size, classes_of, groups_that_fit, sample_tasks
 from fsl_jax.evaluation.features import Embed, episode_features
 from fsl_jax.evaluation.protocol import Protocol, episodic
-from fsl_jax.evaluation.ready_features import ReadyFeatures, as_features
+from fsl_jax.evaluation.ready_features import as_features
 from fsl_jax.evaluation.solver import Features, Solver, Tasks
 from fsl_jax.models.batching import embed_in_batches
 
@@ -73,35 +73,25 @@ def score(
         raise InputError(f"give either a `protocol` or `{next(iter(settings))}`, but not both.")
     protocol = protocol or episodic(**settings)
     protocol.check(split)
-    if not callable(embed):
-        values = as_features(embed, "the features")
-        if len(values) != len(split.images) or protocol.support_copies:
-            raise InputError(
-                f"an array needs a row for each of the {len(split.images):,} images, and allows no "
-                "`support_copies`."
-            )
-        numbered = dataclasses.replace(split, images=np.arange(len(values)))
-        return score_rows(
-            ReadyFeatures("", values, numbered).embed, numbered, protocol, centre=centre
+    if callable(embed):
+        batched = functools.partial(embed_in_batches, functools.partial(_checked_features, embed))
+        return score_rows(batched, split, protocol, centre=centre)
+    values = as_features(embed, "the features")
+    if len(values) != len(split.images) or protocol.support_copies:
+        raise InputError(
+            f"an array needs a row for each of the {len(split.images):,} images, and allows no "
+            "`support_copies`."
         )
-    batched = functools.partial(embed_in_batches, functools.partial(_checked_features, embed))
-    return score_rows(batched, split, protocol, centre=centre)
+    numbered = dataclasses.replace(split, images=np.arange(len(values)))
+    return score_rows(lambda rows: values[rows[:]], numbered, protocol, centre=centre)
 
 
 def _checked_features(embed: Callable[[np.ndarray], Any], pixels: Any) -> np.ndarray:
     pixels = np.asarray(pixels)
     returned = embed(pixels if pixels.dtype == np.uint8 else pixels.round().astype(np.uint8))
-    try:
-        features = np.asarray(returned).astype(np.float32)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise InputError(f"`embed` must return an array of numbers ({brief(error)}).") from error
-    if features.ndim != 2 or len(features) != len(pixels) or not features.size:
-        raise InputError(
-            f"`embed` must return features shaped [{len(pixels)}, D] for {len(pixels)} images, "
-            f"not {list(features.shape)}."
-        )
-    if not np.isfinite(features).all():
-        raise InputError("`embed` returned features that are not finite.")
+    features = as_features(returned, "the features that `embed` returns")
+    if len(features) != len(pixels):
+        raise InputError(f"`embed` returned {len(features)} features for {len(pixels)} images.")
     return features
 
 

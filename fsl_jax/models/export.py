@@ -66,13 +66,12 @@ def read_model(folder: Path, dtype: str | None = None) -> Model:
     try:
         weights = (folder / "weights.safetensors").read_bytes()
         whole = hashlib.sha256(weights).hexdigest() == description["weights_sha256"]
-        version = description["format_version"]
-        architecture = migrations.architecture(description["architecture"], version)
-        network = build_network(architecture, dtype or origin["dtype"])
+        description = migrations.model(description)
+        network = build_network(description["architecture"], dtype or origin["dtype"])
         preprocessing = Preprocessing(**description["preprocessing"])
         classes = tuple(description["classes"])
         mean = description["base_mean"] and np.array(description["base_mean"], np.float32)
-        encoded = description.get("image_hashes")
+        encoded, margin = description["image_hashes"], description["margin"]
         hashes = np.frombuffer(base64.b64decode(encoded), "<u8") if encoded else None
     except InputError as error:
         raise InputError(f"cannot open the model in {folder}: {error}") from error
@@ -84,7 +83,6 @@ def read_model(folder: Path, dtype: str | None = None) -> Model:
         )
     arrays = safetensors.numpy.load(weights).items()
     variables = unflatten_dict({tuple(map(unquote, k.split("/"))): v for k, v in arrays})
-    margin = description.get("margin")
     return Model(network, variables, preprocessing, classes, origin, mean, margin, hashes)
 
 

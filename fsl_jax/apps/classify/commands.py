@@ -66,10 +66,8 @@ def classify(
     _check_choices(model, sources, saved, settings)
     if link and not sort_into:
         raise InputError("`link` needs a folder to `sort_into`.")
-    paths, labelled = (
-        list_images(folder),
-        list_support(sources, folder, class_depth, adds=bool(saved)),
-    )
+    paths = list_images(folder)
+    labelled = list_support(sources, folder, class_depth, adds=bool(saved))
     true_labels = _read_truth(files.local_path(truth), paths, class_depth) if truth else None
     table = outputs.checked(output, ".csv", *sources, *[truth] if truth else [])
     page = outputs.checked(sheet, ".html") if sheet else None

@@ -8,9 +8,10 @@ import numpy as np
 from scipy.special import softmax
 
 from fsl_jax.apps.classify.names import NameLogits, weigh_names
-from fsl_jax.apps.classify.strangers import Novelty, chance_known, class_means, unit
+from fsl_jax.apps.classify.strangers import Novelty, class_means, with_doubt
 from fsl_jax.evaluation.calibration import Calibration, calibrate
 from fsl_jax.evaluation.encoder import Encoder
+from fsl_jax.evaluation.means import unit_rows
 from fsl_jax.evaluation.solver import Solver
 
 _SPREAD_FACTORS = 0.5, 1.5  # The least and the most by which the spread may change a margin.
@@ -27,6 +28,7 @@ class Learner:
 
     Attributes:
         features, labels: the support, [N, D] and [N]. Labels count from 0.
+        spread: what `usual_spread` gives.
         doubts_strangers: move a stranger's probabilities towards equal ones.
     """
 
@@ -35,6 +37,7 @@ class Learner:
     labels: np.ndarray
     calibration: Calibration
     names: NameLogits | None = None
+    spread: float | None = None
     doubts_strangers: bool = True
 
     @functools.cached_property
@@ -44,10 +47,14 @@ class Learner:
     def __call__(self, features: np.ndarray) -> Answers:
         ways = self.labels.max() + 1
         logits = self.solver.logits(self.features, self.labels, features, ways=ways)
-        logits = self.calibration.scale * logits + (self.names(unit(features)) if self.names else 0)
-        novelty = self.novelty(features)
-        known = chance_known(novelty)[:, None] if self.doubts_strangers else 1
-        return Answers(known * softmax(logits, axis=1) + (1 - known) / ways, novelty)
+        logits = self.calibration.scale * logits + (
+            self.names(unit_rows(features)) if self.names else 0
+        )
+        probabilities, novelty = softmax(logits, axis=1), self.novelty(features)
+        if self.doubts_strangers:
+            distances = self.novelty.distances(features) / self.spread if self.spread else 0
+            probabilities = with_doubt(probabilities, novelty, distances)
+        return Answers(probabilities, novelty)
 
 
 def learn(
@@ -60,13 +67,22 @@ def learn(
 ) -> Learner:
     """Fits the support. `name_vectors` are from `embed_names`, and `shared` is for `calibrate`."""
     solver = Solver(classifier, encoder.needs_support_mean, even_out=True)
-    x = unit(features)
+    x = unit_rows(features)
     names = None if name_vectors is None else weigh_names(name_vectors, x, labels)
     margins = _margins(encoder, features, labels)
     calibration = calibrate(solver, features, labels, margins, shared, names(x) if names else 0)
     if names:
         names = NameLogits(*(calibration.change * each for each in names))
-    return Learner(solver, features, labels, calibration, names)
+    return Learner(solver, features, labels, calibration, names, usual_spread(encoder))
+
+
+def usual_spread(encoder: Encoder) -> float | None:
+    """The distance between unrelated photos, if one is known beyond which no answer is sure.
+
+    It is for a single model without text. With a name, a far photo may be rightly sure.
+    """
+    model, *others = encoder.models
+    return None if others or model.text else model.origin.get("spread")
 
 
 def _margins(encoder: Encoder, features: np.ndarray, labels: np.ndarray) -> list[float | None]:
@@ -75,7 +91,7 @@ def _margins(encoder: Encoder, features: np.ndarray, labels: np.ndarray) -> list
     for model, columns in zip(encoder.models, encoder.columns, strict=True):
         margin = model.margin
         if margin and (usual := model.origin.get("spread")):
-            means = class_means(unit(features[:, columns]), labels)
+            means = class_means(unit_rows(features[:, columns]), labels)
             spread = 1 - (means @ means.T)[np.triu_indices(len(means), 1)].mean()
             margin *= float(np.clip(spread / usual, *_SPREAD_FACTORS))
         margins.append(margin)

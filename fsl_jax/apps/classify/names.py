@@ -14,8 +14,9 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from fsl_jax.apps.classify.cache import Cache
-from fsl_jax.apps.classify.strangers import class_means, unit
+from fsl_jax.apps.classify.strangers import class_means
 from fsl_jax.evaluation.encoder import Encoder
+from fsl_jax.evaluation.means import unit_rows
 
 # A name's logit is a weight times its cosine to the photo. SigLIP itself is trained with about 110.
 _WEIGHTS = np.linspace(0, 200, 41)
@@ -53,7 +54,7 @@ def embed_names(encoder: Encoder, classes: Sequence[object], *, cache: bool) -> 
                 rows[x] = content = row.astype("<f4").tobytes()
                 store.put(keys[x], content)
     vectors = np.zeros((len(texts), encoder.width), np.float32)
-    own = unit(np.stack([np.frombuffer(rows[x] or b"", "<f4") for x in texts]))
+    own = unit_rows(np.stack([np.frombuffer(rows[x] or b"", "<f4") for x in texts]))
     vectors[:, encoder.columns[readers[0]]] = (
         own * math.hypot(*encoder.lengths) / encoder.lengths[readers[0]]
     )

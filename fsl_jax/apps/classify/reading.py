@@ -124,12 +124,9 @@ class Embedder:
         if content and entries[0] and all(entries):
             digest, blank, stack, _ = np.frombuffer(entries[0], _RECORD, 1)[0].item()
             return _Photo(ImageRecord(content.path, digest, blank, stack), content, features, [])
-        decoded = self.reader.decode((number, image))
-        return (
-            decoded
-            if isinstance(decoded, str)
-            else _Photo(decoded[0], content, features, decoded[1])
-        )
+        if isinstance(decoded := self.reader.decode((number, image)), str):
+            return decoded
+        return _Photo(decoded[0], content, features, decoded[1])
 
     @functools.cached_property
     def _placed(self) -> Encoder:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fsl_jax import files, migrations
-from fsl_jax.apps.classify.learner import Learner
+from fsl_jax.apps.classify.learner import Learner, usual_spread
 from fsl_jax.apps.classify.names import NameLogits
 from fsl_jax.errors import InputError, brief
 from fsl_jax.evaluation.calibration import Calibration
@@ -75,8 +75,9 @@ def read(folder: Path) -> tuple[Fitted, dict[str, Any]]:
     except Exception as error:  # NumPy passes on whatever the zip reader raises.
         raise InputError(f"{folder / 'support.npz'} is missing or damaged.") from error
     try:
-        description = migrations.classifier(description)
+        description, arrays = migrations.classifier(description, arrays)
         settings, classes = description["settings"], np.array(description["classes"])
+        hashes = arrays["hashes"]
         models = [
             name if name and name.startswith(hub.PREFIX) else folder / "models" / str(number)
             for number, name in enumerate(description["models"])
@@ -88,12 +89,11 @@ def read(folder: Path) -> tuple[Fitted, dict[str, Any]]:
             arrays["labels"],
             Calibration(**description["calibration"]),
             NameLogits(arrays["name_weights"], arrays["name_bias"]) if settings["names"] else None,
+            usual_spread(encoder),
             description["doubts_strangers"],
         )
     except (KeyError, TypeError, AttributeError) as error:
         raise InputError(f"the classifier in {folder} is damaged ({brief(error)}).") from error
     if (learner.labels.max() + 1, learner.features.shape[1]) != (len(classes), encoder.width):
         raise InputError(f"the files in {folder} belong to different classifiers.")
-    # Version 1 has no hashes, so each of its images counts as unlike any other.
-    hashes = arrays.get("hashes", np.arange(len(learner.labels), dtype="<u8"))
     return Fitted(encoder, learner, classes, hashes), settings | {"model": models}

@@ -7,15 +7,15 @@ import numpy as np
 
 from fsl_jax.evaluation.calibration import assign_folds
 from fsl_jax.evaluation.linear import SHRINKAGE
+from fsl_jax.evaluation.means import unit_rows
 
 _FEWEST_HELD_OUT = 8  # With fewer, the images that are alone in their class are measured too.
 _LEAST_SPREAD = 0.15  # A handful of distances can be nearly equal by chance.
 # Doubt begins at this share of the classes' own photos, the strangest, and grows by this power.
 _DOUBTED_SHARE, _DOUBT_EXPONENT = 0.1, 0.4
-
-
-def unit(x: np.ndarray) -> np.ndarray:
-    return x / np.linalg.norm(x, axis=1, keepdims=True).clip(min=1e-12)
+# Distances to the nearest class, as shares of that between unrelated photos, and the highest
+# probability at each. Classes that vary much would otherwise take in strangers with confidence.
+_FAR, _HIGHEST = (2 / 3, 1.0), (1.0, 0.6)
 
 
 def class_means(x: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -28,7 +28,7 @@ class _Distance:
     """The log of the cosine distance to the nearest class mean, after whitening as `lda` does."""
 
     def __init__(self, features: np.ndarray, labels: np.ndarray):
-        means = class_means(x := unit(features), labels)
+        means = class_means(x := unit_rows(features), labels)
         residuals = x - means[np.unique(labels, return_inverse=True)[1]]
         _, sizes, self._directions = np.linalg.svd(residuals, full_matrices=False)
         self._removed = 1 - np.sqrt(SHRINKAGE / (sizes**2 + SHRINKAGE))
@@ -39,7 +39,7 @@ class _Distance:
         return np.log((1 - cosines.max(axis=1)).clip(min=1e-6))
 
     def _whitened(self, x: np.ndarray) -> np.ndarray:
-        return unit(x - (x @ self._directions.T * self._removed) @ self._directions)
+        return unit_rows(x - (x @ self._directions.T * self._removed) @ self._directions)
 
 
 def _for_few_shots(means: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -75,6 +75,10 @@ class Novelty:
         below, above = (x.clip(min=0) / spread for x in (own[0] - distances, distances - own[-1]))
         return shares + last / (1 + below) ** 2 - last / (1 + above) ** 2
 
+    def distances(self, features: np.ndarray) -> np.ndarray:
+        """The cosine distance to the nearest class."""
+        return np.exp(self._distance(features))
+
     @functools.cached_property
     def _distance(self) -> _Distance:
         return _Distance(self.features, self.labels)
@@ -87,12 +91,22 @@ class Novelty:
             for fold in np.unique(folds[folds >= 0])
         ]
         if (folds >= 0).sum() < _FEWEST_HELD_OUT:
-            cosines = unit(x[folds < 0]) @ unit(class_means(unit(x), labels)).T
+            cosines = unit_rows(x[folds < 0]) @ unit_rows(class_means(unit_rows(x), labels)).T
             cosines[np.arange(len(cosines)), labels[folds < 0]] = -1
             distances.append(np.log((1 - cosines.max(axis=1)).clip(min=1e-6)))
         return np.sort(np.concatenate(distances))
 
 
-def chance_known(novelty: np.ndarray) -> np.ndarray:
-    """The chance that a photo shows one of the classes. Its mean over own photos is 97%."""
-    return ((1 - novelty) / _DOUBTED_SHARE).clip(0, 1) ** _DOUBT_EXPONENT
+def with_doubt(
+    probabilities: np.ndarray, novelty: np.ndarray, distances: np.ndarray | float
+) -> np.ndarray:
+    """Allows for "none of these", by moving [Q, ways] probabilities towards equal ones.
+
+    Args:
+        distances: to the nearest class, as shares of the distance between unrelated photos.
+    """
+    equal = 1 / probabilities.shape[1]
+    known = ((1 - novelty) / _DOUBTED_SHARE).clip(0, 1) ** _DOUBT_EXPONENT
+    lead = (probabilities.max(axis=1) - equal).clip(min=1e-12)
+    known = np.minimum(known, (np.interp(distances, _FAR, _HIGHEST) - equal) / lead)
+    return equal + known[:, None] * (probabilities - equal)

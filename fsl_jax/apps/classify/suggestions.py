@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from fsl_jax.apps.classify.strangers import class_means, unit
+from fsl_jax.apps.classify.strangers import class_means
+from fsl_jax.evaluation.means import unit_rows
 
 _CANDIDATES = 2000  # Only so many of the most doubtful photos are compared with one another.
 
@@ -18,8 +19,8 @@ def suggest(
     second, first = np.sort(probabilities, axis=1)[:, -2:].T
     doubt = (1 - first + second).astype(np.float32)
     candidates = np.argsort(-doubt, kind="stable")[:_CANDIDATES]
-    centre = class_means(unit(support), labels).mean(axis=0)
-    x, labelled = (unit(unit(each) - centre) for each in (query[candidates], support))
+    centre = class_means(unit_rows(support), labels).mean(axis=0)
+    x, labelled = (unit_rows(unit_rows(each) - centre) for each in (query[candidates], support))
     likeness = (x @ x.T).clip(min=0) ** 2
     covered, chosen = (x @ labelled.T).max(axis=1).clip(min=0) ** 2, list[int]()
     for _ in range(min(most, len(candidates))):

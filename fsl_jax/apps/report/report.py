@@ -96,7 +96,7 @@ def _named_stages(folders: Sequence[Path]) -> Iterator[tuple[Path, str]]:
 def _by_seed(runs: Sequence[_Run]) -> list[dict[int, _Run]]:
     """The scored runs, in groups that differ only by their seed."""
     groups: dict[str, dict[int, _Run]] = {}
-    ignored = keys_with(Trait.COMPARABLE | Trait.PER_HOST) - {"dtype"}
+    ignored = keys_with(Trait.COMPARABLE | Trait.PER_HOST) - {"dtype", "eval.seed"}
     for run in (run for run in runs if run.analysis):
         settings = {k: v for k, v in flatten(run.config).items() if k.split(".")[0] not in RECORDS}
         alike = repr([run.stage, *sorted(x for x in settings.items() if x[0] not in ignored)])
@@ -108,11 +108,8 @@ def _by_seed(runs: Sequence[_Run]) -> list[dict[int, _Run]]:
 
 def _name_of(group: dict[int, _Run]) -> str:
     first, *others = group.values()
-    return (
-        f"{first.name} and {len(others)} more seed{'s' * (len(others) > 1)}"
-        if others
-        else first.name
-    )
+    more = f" and {len(others)} more seed{'s' * (len(others) > 1)}"
+    return first.name + more * bool(others)
 
 
 def _accuracies(run: _Run) -> dict[int, np.ndarray]:
@@ -131,7 +128,7 @@ def _read_run(folder: Path, name: str, episodes: int, data_dir: files.PathLike |
     config = read_record(folder)
     run = _Run(name, config, read_metrics(folder) if (folder / "metrics.jsonl").exists() else [])
     try:
-        model, images = load_model(folder), config.get("training_images")  # 0.2.0 has no count.
+        model, images = load_model(folder), config["training_images"]
         # A run that is being made longer still holds the model and the scores of its earlier end.
         if images and model.origin["step"] != count_steps(config, images):
             raise InputError(f"the run in {folder} has not finished. Run its train command again.")
@@ -183,19 +180,13 @@ def _paired_differences(groups: Sequence[dict[int, _Run]]) -> Iterator[list[Any]
     """An episode's accuracy is first averaged over a group's seeds."""
     for pair in itertools.combinations(groups, 2):
         first, second = (next(iter(group.values())) for group in pair)
-        if (
-            first.analysis
-            and second.analysis
-            and first.analysis.episodes_key == second.analysis.episodes_key
-        ):
-            for shots in sorted(_accuracies(first).keys() & _accuracies(second).keys()):
-                a, b = (np.mean([_accuracies(x)[shots] for x in each.values()], 0) for each in pair)
-                mean, ci95 = mean_and_interval(b - a)
-                yield [
-                    f"{_name_of(pair[1])} − {_name_of(pair[0])}",
-                    shots,
-                    f"{mean:+.2f} ± {ci95:.2f}",
-                ]
+        if len({run.analysis and run.analysis.episodes_key for run in (first, second)}) > 1:
+            continue
+        title = f"{_name_of(pair[1])} − {_name_of(pair[0])}"
+        for shots in sorted(_accuracies(first).keys() & _accuracies(second).keys()):
+            a, b = (np.mean([_accuracies(x)[shots] for x in each.values()], 0) for each in pair)
+            mean, ci95 = mean_and_interval(b - a)
+            yield [title, shots, f"{mean:+.2f} ± {ci95:.2f}"]
 
 
 def _learning_curves(runs: Sequence[_Run]) -> Iterator[tuple[str, str]]:

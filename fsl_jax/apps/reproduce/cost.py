@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import itertools
 import time
 from typing import NamedTuple
 
@@ -75,14 +74,11 @@ def stage_costs(
     blank = np.broadcast_to(np.uint8(0), (counts.sum(), *[config.data.image_size] * 2, 3))
     split = Split("train", blank, tuple(map(str, range(classes))), counts)
     for stage in stage_configs(config):
-        steps, recipe = (
-            count_steps(stage, images),
-            make_recipe(_with_ema(stage), split, None, start),
-        )
+        steps = count_steps(stage, images)
+        recipe = make_recipe(_with_ema(stage), split, None, start)
         passes = (3 + (stage.teacher.kind != "none")) * recipe.images_per_step * steps
-        flops = passes * _forward_flops(
-            Network(recipe.method.backbone, {}), recipe.preprocessing.image_size
-        )
+        side = recipe.preprocessing.image_size
+        flops = passes * _forward_flops(Network(recipe.method.backbone, {}), side)
         seconds = _seconds_of_a_step(stand_in_recipe(stage, split, start)) if timed else None
         costs.append((steps, Cost(flops, seconds and seconds * steps / 3600)))
     return costs
@@ -115,11 +111,8 @@ def _forward_flops(network: Network, side: int) -> int:
 def _seconds_of_a_step(recipe: Recipe) -> float:
     step, batch = make_step(recipe), recipe.loader(0)
     state, _ = jax.block_until_ready(step(initial_state(recipe), batch))  # This one compiles.
-    start = time.perf_counter()
-    for count in itertools.count(1):
+    start, count = time.perf_counter(), 0
+    while count < _LEAST_TIMED_STEPS or time.perf_counter() - start < _TIMED_SECONDS:
         state, _ = jax.block_until_ready(step(state, batch))
-        if (
-            seconds := time.perf_counter() - start
-        ) > _TIMED_SECONDS and count >= _LEAST_TIMED_STEPS:
-            break
-    return seconds / count
+        count += 1
+    return (time.perf_counter() - start) / count

@@ -14,6 +14,8 @@ from fsl_jax.apps.train.stages import stage_folders
 from fsl_jax.data.benchmarks import SIZES
 from fsl_jax.data.datasets import open_data
 from fsl_jax.errors import InputError, log
+from fsl_jax.evaluation.protocol import episode_protocol
+from fsl_jax.methods.checks import check_config
 from fsl_jax.methods.views.sets import view_set
 from fsl_jax.training.saved import reached_step
 
@@ -36,6 +38,14 @@ class Planned(Protocol):
 P = TypeVar("P", bound=Planned)
 
 
+def check_scored(config: ConfigDict) -> None:
+    """Refuses a config that is wrong, or that would give a table no score."""
+    check_config(config)
+    episode_protocol(config)
+    if not config.eval.episodes:
+        raise InputError("a table needs scores, so config.eval.episodes cannot be 0.")
+
+
 def script(
     jobs: Sequence[tuple[P, Status]],
     data_dir: files.PathLike | None,
@@ -55,18 +65,16 @@ def script(
             timings[key] = stage_costs(config, timed=hours, data_dir=data_dir)
         folders = stage_folders(config, job.workdir)
         for folder, (steps, cost) in zip(folders, timings[key], strict=True):
-            left.append(
-                cost.share(0 if trained else max(1 - reached_step(folder) / max(steps, 1), 0))
-            )
+            share = 0 if trained else max(1 - reached_step(folder) / max(steps, 1), 0)
+            left.append(cost.share(share))
         whole = total([cost for _, cost in timings[key]])
         state = ", trained" if trained else f", {done:,} done" if done else ""
         images = config.batch_size * view_set(config).copies
         name = " ".join(job.workdir.name.split())
         lines.append(f"# {name}: {steps:,} steps of {images:,} images{state}; {whole}")
         flags = {f"config.{key}": value for key, value in job.overrides.items()}
-        lines.append(
-            command("train", data_dir, config=job.config_name, **flags, workdir=job.workdir)
-        )
+        flags = {"config": job.config_name, **flags, "workdir": job.workdir}
+        lines.append(command("train", data_dir, **flags))
         lines += then(job)
     lines.append(f"# Runs: {len(jobs)}. Left to train: {total(left)}.")
     if missing := [name for name in sorted(data_sets) if is_unprepared(name, data_dir)]:
@@ -88,9 +96,8 @@ def finish_in_turn(
     """Returns the last tables. If a run diverges, the others are finished before that is raised."""
     failed = []
     for number, (job, status) in enumerate(jobs, start=1):
-        log.info(
-            f"Run {number} of {len(jobs)}: {job.workdir}{' is finished' * bool(status.results)}"
-        )
+        finished = " is finished" if status.results else ""
+        log.info(f"Run {number} of {len(jobs)}: {job.workdir}{finished}")
         try:
             finish(job)
         except FloatingPointError as error:  # A retry would diverge too.

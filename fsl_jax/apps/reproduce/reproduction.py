@@ -17,10 +17,8 @@ from fsl_jax.data.benchmarks import SIZES
 from fsl_jax.data.datasets import open_data
 from fsl_jax.errors import InputError, choose, log
 from fsl_jax.evaluation.evaluate import evaluate
-from fsl_jax.evaluation.protocol import episode_protocol
 from fsl_jax.evaluation.results import Results, key_of, read_results
 from fsl_jax.keys import Trait, keys_with
-from fsl_jax.methods.checks import check_config
 from fsl_jax.training.recipe import count_steps
 from fsl_jax.training.saved import exported_step, reached_step
 
@@ -96,10 +94,7 @@ class _Plan:
 
     def _checked_status(self, job: Job, *, fetch: bool) -> Status:
         config, teacher = job.config, job.run.teacher
-        check_config(config)
-        episode_protocol(config)
-        if not config.eval.episodes:
-            raise InputError("the tables need scores, so config.eval.episodes cannot be 0.")
+        plans.check_scored(config)
         if not reached_step(job.workdir):
             return plans.NOT_STARTED
         try:  # A new machine may have the runs, but not yet their data.
@@ -179,7 +174,7 @@ class _Plan:
             lines = [self._line(row) for row in rows]
             texts.append(tables.markdown(title, lines))
             stem = self.root / f"{name}{'_small' if self.small else ''}"
-            hosts.on_lead(functools.partial(tables.write_table, stem, texts[-1], lines, keep=keep))
+            hosts.on_lead(functools.partial(tables.write, stem, lines, keep=keep, md=texts[-1]))
         return "\n".join(texts)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from fsl_jax import files, outputs
 from fsl_jax.apps.reproduce.papers import Row
+from fsl_jax.data.formats.label_csv import as_text
 from fsl_jax.evaluation.results import Results
 from fsl_jax.evaluation.scoring import Score
 
@@ -47,8 +48,9 @@ def measured(score: Score) -> tuple[str, tuple[Any, Any]]:
     return measure, (score["accuracy"], score["ci95"])
 
 
-def with_interval(value: float | None, ci95: float | None) -> str:
-    return " ± ".join(f"{number:.2f}" for number in (value, ci95) if number is not None)
+def with_interval(value: float | None, ci95: float | None, sign: str = "") -> str:
+    parts = ((value, sign), (ci95, ""))
+    return " ± ".join(f"{number:{plus}.2f}" for number, plus in parts if number is not None)
 
 
 def markdown(title: str, lines: Sequence[Line]) -> str:
@@ -60,18 +62,18 @@ def markdown(title: str, lines: Sequence[Line]) -> str:
         names = [line[key] for key in ("method", "data", "split", "measure")]
         paper = with_interval(line["paper"], line["paper_ci95"])
         ours = with_interval(line["ours"], line["ci95"])
-        difference = "" if line["difference"] is None else f"{line['difference']:+.2f}"
+        difference = with_interval(line["difference"], None, "+")
         cells.append([*names, paper, ours, difference, line["note"] or ""])
     table = "\n".join(f"| {' | '.join(row)} |" for row in cells)
     about = "In percent, with 95% intervals. Ours is empty where the row has not been run."
     return "\n\n".join([f"# {title}", about, table]) + "\n"
 
 
-def write_table(stem: Path, text: str, lines: Sequence[Line], *, keep: bool) -> None:
-    """Writes STEM.md and STEM.csv. With `keep`, earlier files that differ are renamed first."""
+def write(stem: Path, lines: Sequence[Line], *, keep: bool, **texts: str) -> None:
+    """Writes STEM.csv, and each text by its suffix. With `keep`, earlier files are renamed."""
     writer = csv.DictWriter(table := io.StringIO(), lines[0])
     writer.writeheader()
-    writer.writerows(lines)
-    write = outputs.write if keep else files.write
-    write(stem.with_suffix(".md"), text.encode())
-    write(stem.with_suffix(".csv"), table.getvalue().encode())
+    for line in lines:
+        writer.writerow({key: as_text(x) if isinstance(x, str) else x for key, x in line.items()})
+    for suffix, text in (texts | {"csv": table.getvalue()}).items():
+        (outputs.write if keep else files.write)(stem.with_suffix(f".{suffix}"), text.encode())

@@ -17,8 +17,6 @@ from fsl_jax.apps.sweep import table
 from fsl_jax.apps.train.run import Status, status, train
 from fsl_jax.config import load_config
 from fsl_jax.errors import InputError
-from fsl_jax.evaluation.protocol import episode_protocol
-from fsl_jax.methods.checks import check_config
 from fsl_jax.training.saved import reached_step
 
 MAX_RUNS = 10_000
@@ -67,7 +65,7 @@ def sweep(
     with hosts.sync_errors():
         jobs = _plan(names, root, seeds, vary or {}, overrides or {})
         for job in jobs:
-            _check(job.config)
+            plans.check_scored(job.config)
         states = {job: _status(job, data_dir, dry_run) for job in jobs}
     if dry_run:
         return plans.script(list(states.items()), data_dir, hours=hours)
@@ -113,13 +111,6 @@ def _plan(
     if len({job.workdir for job in jobs}) < len(jobs):
         raise InputError("a config or a value is given twice.")
     return jobs
-
-
-def _check(config: ConfigDict) -> None:
-    check_config(config)
-    episode_protocol(config)
-    if not config.eval.episodes:
-        raise InputError("the table needs scores, so config.eval.episodes cannot be 0.")
 
 
 def _status(job: _Job, data_dir: files.PathLike | None, dry_run: bool) -> Status:

@@ -1,7 +1,5 @@
 """A sweep's scores over seeds, as Markdown, CSV and LaTeX."""
 
-import csv
-import io
 import re
 import statistics
 from collections.abc import Callable, Sequence
@@ -10,9 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fsl_jax import files, outputs
-from fsl_jax.apps.reproduce.tables import Line, measured
-from fsl_jax.data.formats.label_csv import as_text
+from fsl_jax.apps.reproduce import tables
+from fsl_jax.apps.reproduce.tables import Line, measured, with_interval
 from fsl_jax.evaluation.results import Results, key_of
 from fsl_jax.evaluation.scoring import mean_and_interval
 
@@ -38,17 +35,12 @@ def summarise(runs: Sequence[Run]) -> list[Line]:
     lines = []
     for row in dict.fromkeys(run.row for run in runs):
         done = {run.seed: run.results for run in runs if run.row == row and run.results}
-        pairs = [(x, first[seed]) for seed, x in done.items() if _are_paired(x, first.get(seed))]
+        paired = [(x, first[s]) for s, x in done.items() if _are_paired(x, first.get(s))]
+        pairs = [(_figures(a), _figures(b)) for a, b in paired if row != runs[0].row]
         for measure in _figures(next(iter(done.values()))) if done else [""]:
             values = [_figures(each)[measure] for each in done.values()]
-            gains = [
-                _figures(a)[measure] - _figures(b)[measure]
-                for a, b in pairs
-                if measure in _figures(b)
-            ]
-            gain = (
-                mean_and_interval(np.array(gains)) if gains and row != runs[0].row else (None, None)
-            )
+            gains = [a[measure] - b[measure] for a, b in pairs if measure in b]
+            gain = mean_and_interval(np.array(gains)) if gains else (None, None)
             figures = {
                 "mean": statistics.fmean(values) if values else None,
                 "std": statistics.stdev(values) if len(values) > 1 else None,
@@ -79,17 +71,7 @@ def latex(lines: Sequence[Line]) -> str:
 
 def write(stem: Path, lines: Sequence[Line], *, keep: bool) -> None:
     """With `keep`, earlier files that differ are renamed first."""
-    writer = csv.DictWriter(table := io.StringIO(), lines[0])
-    writer.writeheader()
-    writer.writerows(
-        line | {key: as_text(line[key]) for key in ("row", "measure")} for line in lines
-    )
-    for suffix, text in (
-        (".md", markdown(lines)),
-        (".csv", table.getvalue()),
-        (".tex", latex(lines)),
-    ):
-        (outputs.write if keep else files.write)(stem.with_suffix(suffix), text.encode())
+    tables.write(stem, lines, keep=keep, md=markdown(lines), tex=latex(lines))
 
 
 def _figures(results: Results) -> dict[str, float]:
@@ -107,13 +89,6 @@ def _are_paired(one: Results, other: Results | None) -> bool:
 
 
 def _cells(lines: Sequence[Line], escape: Callable[[str], str]) -> list[list[str]]:
-    def figure(value: float | None, spread: float | None, sign: str = "") -> str:
-        return (
-            ""
-            if value is None
-            else f"{value:{sign}.2f}{'' if spread is None else f' ± {spread:.2f}'}"
-        )
-
     measures = list(dict.fromkeys(line["measure"] for line in lines if line["measure"]))
     table = [["Row", "Seeds", *(x for measure in measures for x in (measure, "Difference"))]]
     for row in dict.fromkeys(line["row"] for line in lines):
@@ -121,6 +96,8 @@ def _cells(lines: Sequence[Line], escape: Callable[[str], str]) -> list[list[str
         seeds, diverged = (next(iter(own.values()))[key] for key in ("seeds", "diverged"))
         table.append([row, f"{seeds}{f', {diverged} diverged' * bool(diverged)}"])
         for line in (own.get(measure, {}) for measure in measures):
-            table[-1].append(figure(line.get("mean"), line.get("std")))
-            table[-1].append(figure(line.get("difference"), line.get("difference_ci95"), "+"))
+            table[-1].append(with_interval(line.get("mean"), line.get("std")))
+            table[-1].append(
+                with_interval(line.get("difference"), line.get("difference_ci95"), "+")
+            )
     return [[escape(" ".join(cell.split())) for cell in row] for row in table]

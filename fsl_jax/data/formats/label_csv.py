@@ -52,13 +52,11 @@ def list_pictures(path: Path) -> list[LabelledImage]:
             several = f"could be any of {some(map(str, found))}. Write its folder and suffix too"
             problem = several if found else f"is no image in {path.parent}"
             problems.append(f"line {line}: '{name}' {problem}.")
-        elif (earlier := labelled.setdefault(_place(found[0]), (line, label, found[0])))[
-            1
-        ] != label:
-            problems.append(
-                f"line {line}: '{name}' is labelled '{label}', but '{earlier[1]}' in line "
-                f"{earlier[0]}. Keep one."
-            )
+        else:
+            first, other, _ = labelled.setdefault(_place(found[0]), (line, label, found[0]))
+            if other != label:
+                conflict = f"is labelled '{label}', but '{other}' in line {first}"
+                problems.append(f"line {line}: '{name}' {conflict}. Keep one.")
     if problems:
         if len(problems) > _PROBED:
             problems[_PROBED:] = [f"{len(problems) - _PROBED:,} more lines are wrong."]

@@ -9,9 +9,8 @@ from typing import Any
 
 import flax.linen as nn
 
+from fsl_jax.models.backbones.resnet import ResNet18, ResNet50
 from fsl_jax.models.backbones.resnet12 import ResNet12
-from fsl_jax.models.backbones.resnet18 import ResNet18
-from fsl_jax.models.backbones.resnet50 import ResNet50
 from fsl_jax.models.backbones.vit import VisionTransformer
 from fsl_jax.models.backbones.wrn28 import WideResNet28
 from fsl_jax.plugins import Registry
