@@ -96,6 +96,7 @@ def classifier(description: Json, arrays: Json) -> tuple[Json, Json]:
         "settings": description["settings"] | {"names": False},
         "calibration": dict(calibration),
         "even_out": False,
+        "spread": None,
         "doubts_strangers": False,
     }
     # It has no hashes, so each of its images counts as unlike any other.

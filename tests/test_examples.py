@@ -85,9 +85,8 @@ def test_it_trains_resumes_and_is_scored_and_reported(name, data_dir, tmp_path, 
     assert not command(*evaluate, f"--plugin={file}")
     stored, measured = (json.loads(p.read_text())["scores"] for p in (run / "results.json", scores))
     assert stored == measured
-    if name in ("convnet", "colour_views"):  # A report runs the backbone and the views, not losses.
-        assert not command("report", str(run), f"--output={page}", f"--plugin={file}")
-        assert "t-SNE" in page.read_text()
+    assert not command("report", str(run), f"--output={page}", f"--plugin={file}")
+    assert "t-SNE" in page.read_text()
 
 
 def python_blocks(page):

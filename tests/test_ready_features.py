@@ -1,6 +1,9 @@
 """Anyone's features on the same episodes, the exported answers, and several data sets at once."""
 
 import json
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -24,6 +27,18 @@ def model(tmp_path_factory, data_dir):
     settings = {"model.widths": (4, 4, 4, 16), "max_steps": 0, "eval.episodes": 0}
     fsl_jax.train(fsl_jax.load_config("rfs:glyphs", settings), workdir, data_dir=data_dir)
     return workdir
+
+
+def test_solving_linear_systems_does_not_hang_with_two_threads():
+    """These are the sizes of five shots with five copies, from a `small` model."""
+    script = """
+import fsl_jax, fsl_jax.models.batching, numpy as np
+fsl_jax.models.batching.cores = lambda: 2
+features = np.random.default_rng(0).normal(size=(1200, 160)), np.arange(1200) % 20
+fsl_jax.evaluate(features=features, classifier=["lda", "ridge"], shots=25)
+"""
+    env = os.environ | {"PJRT_NPROC": "2"}
+    subprocess.run([sys.executable, "-c", script], env=env, timeout=300, check=True)
 
 
 def test_the_answers_let_another_method_be_paired(tmp_path, capsys):

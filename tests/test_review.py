@@ -1,6 +1,7 @@
 """The loop after the first CSV: the cache, corrections, strangers, saving, sorting and the page."""
 
 import csv
+import dataclasses
 import json
 import os
 import shutil
@@ -204,6 +205,17 @@ def test_strangers_never_look_sure_and_can_be_left_without_a_label(capsys):
     assert fitted.predict(["new/1/0.png", "new/3/0.png"]).tolist() == [1, None]
     assert fitted.score(["new/1/0.png", "new/3/0.png"], [1, 1]) == 0.5
     assert fitted.novelty(["new/3/0.png"]) == pytest.approx(float(rows[6]["novelty"]), abs=1e-3)
+
+
+def test_a_models_spread_limits_far_photos_also_after_saving(model):
+    loaded, paths = fsl_jax.load_model(model), sorted(Path("known").iterdir())
+    # With so small a spread, every photo is as far as an unrelated one.
+    tight = dataclasses.replace(loaded, origin=loaded.origin | {"spread": 1e-9})
+    classes = np.arange(3).repeat(5)
+    FewShotClassifier(tight).fit(paths, classes).save("limited")
+    assert FewShotClassifier(loaded).fit(paths, classes).predict_proba(paths).max() > 0.8
+    limited = FewShotClassifier.load("limited").predict_proba(paths)
+    assert limited.max() == pytest.approx(0.6)
 
 
 def test_a_correction_wins_over_a_folder_in_either_order(capsys):

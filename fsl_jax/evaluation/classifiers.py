@@ -58,23 +58,28 @@ class Classifier(NamedTuple):
     transductive: bool = False  # Whether a query's answer depends on the other queries.
     takes_uneven_shots: bool = False  # Whether it favours no class for having more shots.
     counts_shots: bool = False  # If so, an image's augmented copies are averaged into one shot.
+    # Whether each core of a CPU may run it on tasks of its own. One that calls LAPACK may not: it
+    # waits for XLA's other threads, and hangs if all of them are doing the same.
+    concurrent: bool = False
 
 
+_concurrent = functools.partial(Classifier, concurrent=True)
+_transductive = functools.partial(_concurrent, transductive=True)
 DEFAULT_CLASSIFIER = "logistic_regression"
 CLASSIFIERS = Registry[Classifier](
     "classifier",
     {
-        DEFAULT_CLASSIFIER: Classifier(functools.partial(logistic_regression, c=1.0)),
-        "prototypes": Classifier(prototypes),
-        "nearest_neighbour": Classifier(nearest_neighbour),
-        "cosine": Classifier(cosine, takes_uneven_shots=True),
+        DEFAULT_CLASSIFIER: _concurrent(functools.partial(logistic_regression, c=1.0)),
+        "prototypes": _concurrent(prototypes),
+        "nearest_neighbour": _concurrent(nearest_neighbour),
+        "cosine": _concurrent(cosine, takes_uneven_shots=True),
         "ridge": Classifier(ridge, takes_uneven_shots=True),
         "lda": Classifier(lda, takes_uneven_shots=True),
         "sklearn_logistic": Classifier(functools.partial(_scikit_learn, "logistic"), on_host=True),
         "sklearn_svm": Classifier(functools.partial(_scikit_learn, "svm"), on_host=True),
-        "soft_kmeans": Classifier(soft_kmeans, transductive=True, takes_uneven_shots=True),
-        "alpha_tim": Classifier(alpha_tim, transductive=True, counts_shots=True),
-        "laplacian_shot": Classifier(laplacian_shot, transductive=True, counts_shots=True),
-        "pt_map": Classifier(pt_map, transductive=True, counts_shots=True),
+        "soft_kmeans": _transductive(soft_kmeans, takes_uneven_shots=True),
+        "alpha_tim": _transductive(alpha_tim, counts_shots=True),
+        "laplacian_shot": _transductive(laplacian_shot, counts_shots=True),
+        "pt_map": _transductive(pt_map, counts_shots=True),
     },
 )

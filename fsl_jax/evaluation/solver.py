@@ -82,7 +82,8 @@ class Solver(NamedTuple):
             return _solve_on_device(*arguments, piece)
 
         classifier, starts = CLASSIFIERS[self.name], range(0, count, size)
-        each = on_each_core if on_cpu and not classifier.on_host else map
+        # Large tasks take turns, so that memory does not grow with the number of cores.
+        each = on_each_core if on_cpu and classifier.concurrent and most > 1 else map
         for start, logits in zip(starts, each(solve_batch, iter(starts)), strict=True):
             if logits.shape[1:] != (expected := (tasks.query.shape[1], ways)):
                 raise InputError(
@@ -133,10 +134,10 @@ def _look_up(features: Any, rows: np.ndarray, wanted: np.ndarray) -> _Selected:
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
 def _prepare(
-    classifier: Classifier, centre: bool, ways: int, support: Array, labels: Array, query: Array
+    counts_shots: bool, centre: bool, ways: int, support: Array, labels: Array, query: Array
 ) -> tuple[Array, Array, Array]:
     """A classifier's arguments for one task, whose support is [images, copies, D]."""
-    if classifier.counts_shots:
+    if counts_shots:
         support = support.mean(axis=1, keepdims=True)
     labels = labels.repeat(support.shape[1])
     support, query = unit(support.reshape(len(labels), -1)), unit(query)
@@ -152,7 +153,8 @@ def _solve_on_host(
 ) -> np.ndarray:
     gathered = (np.asarray(features[places]) for features, places in (support, query))
     tasks = zip(next(gathered), labels, next(gathered), strict=True)
-    prepared = (map(np.asarray, _prepare(classifier, centre, ways, *task)) for task in tasks)
+    prepare = functools.partial(_prepare, classifier.counts_shots, centre, ways)
+    prepared = (map(np.asarray, prepare(*task)) for task in tasks)
     return np.stack([classifier.logits(*task, ways=ways) for task in prepared])
 
 
@@ -168,7 +170,8 @@ def _solve_on_device(
 ) -> Array:
     def solve(task: tuple[Array, Array, Array]) -> Array:
         gathered = support[0][task[0]], task[1], query[0][task[2]]
-        return classifier.logits(*_prepare(classifier, centre, ways, *gathered), ways=ways)
+        prepared = _prepare(classifier.counts_shots, centre, ways, *gathered)
+        return classifier.logits(*prepared, ways=ways)
 
     with jax.default_matmul_precision("highest"):
         return jax.lax.map(solve, (support[1], labels, query[1]), batch_size=piece)

@@ -28,7 +28,7 @@ class Learner:
 
     Attributes:
         features, labels: the support, [N, D] and [N]. Labels count from 0.
-        spread: what `usual_spread` gives.
+        spread: the distance between unrelated photos, if it is to limit the probabilities.
         doubts_strangers: move a stranger's probabilities towards equal ones.
     """
 
@@ -73,14 +73,11 @@ def learn(
     calibration = calibrate(solver, features, labels, margins, shared, names(x) if names else 0)
     if names:
         names = NameLogits(*(calibration.change * each for each in names))
-    return Learner(solver, features, labels, calibration, names, usual_spread(encoder))
+    return Learner(solver, features, labels, calibration, names, _usual_spread(encoder))
 
 
-def usual_spread(encoder: Encoder) -> float | None:
-    """The distance between unrelated photos, if one is known beyond which no answer is sure.
-
-    It is for a single model without text. With a name, a far photo may be rightly sure.
-    """
+def _usual_spread(encoder: Encoder) -> float | None:
+    """That of a single model without text. With a name, a far photo may be rightly sure."""
     model, *others = encoder.models
     return None if others or model.text else model.origin.get("spread")
 

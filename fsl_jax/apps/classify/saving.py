@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fsl_jax import files, migrations
-from fsl_jax.apps.classify.learner import Learner, usual_spread
+from fsl_jax.apps.classify.learner import Learner
 from fsl_jax.apps.classify.names import NameLogits
 from fsl_jax.errors import InputError, brief
 from fsl_jax.evaluation.calibration import Calibration
@@ -57,6 +57,7 @@ def write(folder: Path, fitted: Fitted, *, reject: float, cache: bool) -> None:
             "cache": bool(cache),
         },
         "even_out": learner.solver.even_out,
+        "spread": learner.spread,
         "doubts_strangers": learner.doubts_strangers,
         "classes": classes.tolist(),
         "calibration": learner.calibration._asdict(),
@@ -89,7 +90,7 @@ def read(folder: Path) -> tuple[Fitted, dict[str, Any]]:
             arrays["labels"],
             Calibration(**description["calibration"]),
             NameLogits(arrays["name_weights"], arrays["name_bias"]) if settings["names"] else None,
-            usual_spread(encoder),
+            description["spread"],
             description["doubts_strangers"],
         )
     except (KeyError, TypeError, AttributeError) as error:
