@@ -4,7 +4,8 @@
     python -m benchmarks.ingredients --workdir=runs/ingredients --only fast --config.KEY=VALUE
 
 A trial trains half of `fast`'s widths for 12 epochs, on images scaled down to 16 px after their
-augmentation. That takes about six minutes of one core. Finished trials are reused.
+augmentation. Its cosine scale is 10. That takes about six minutes of one core, and finished trials
+are reused.
 """
 
 import argparse
@@ -31,6 +32,7 @@ from fsl_jax.training.recipe import make_recipe
 _SIDE = 16
 # The decay is stronger than `fast`'s, because a trial has half as many steps.
 _SMALLER = {"model.widths": (16, 40, 80, 160), "epochs": 12, "optimizer.weight_decay": 0.2}
+_SMALLER |= {"model.cosine_scale": 10, "optimizer.warmup_share": 0.05, "optimizer.decay_share": 0.7}
 _SCORING = {"eval.episodes": 3000, "eval.support_copies": 0}
 
 TRIALS: dict[str, dict[str, Any]] = {

@@ -11,8 +11,8 @@ from fsl_jax.configs import _common
 
 
 def get_config(argument: str = "cifar_fs") -> ConfigDict:
-    c = _common.base(argument, (24, ()))
-    c.epochs = 24  # This holds also for data that has a schedule of its own.
+    c = _common.base(argument, (25, ()))
+    c.epochs = 25  # This holds also for data that has a schedule of its own.
     # A folder may have too few images for a batch of 256, or for enough steps with one.
     c.batch_size = 256 if _common.is_benchmark(c.data.name) else 64
     c.checkpoint_every = 300
@@ -21,11 +21,11 @@ def get_config(argument: str = "cifar_fs") -> ConfigDict:
     c.views = "m4"
     c.sampling.copies = 1
     c.loss.equivariance = 1.0
-    c.model.update(joint_labels=True, cosine_scale=10.0, drop_rate=0.0)
+    c.model.update(joint_labels=True, cosine_scale=20.0, drop_rate=0.0)
     _common.scale_widths(c, 1 / 2)
-    c.optimizer.update(name="muon", learning_rate=0.02, nesterov=True, weight_decay=0.15)
-    c.optimizer.update(schedule="linear", warmup_share=0.05, decay_epochs=())
-    c.eval.every = 6
+    c.optimizer.update(name="muon", learning_rate=0.02, nesterov=True, weight_decay=0.1)
+    c.optimizer.update(schedule="linear", warmup_share=0.068, decay_share=0.6, decay_epochs=())
+    c.eval.every = 5
     return _common.with_options(c, argument, long)
 
 
@@ -33,4 +33,4 @@ def long(c: ConfigDict) -> None:
     """Five times the FLOPs. The decay is weaker, so that it adds up to about the same."""
     c.epochs = 54
     _common.scale_widths(c, 3 / 2)
-    c.optimizer.weight_decay = 0.1
+    c.optimizer.weight_decay = 0.05

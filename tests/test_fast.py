@@ -73,7 +73,7 @@ def test_it_has_a_config_for_every_benchmark_and_for_a_folder(option, tmp_path):
     for data in *SIZES, tmp_path:
         config = fsl_jax.load_config(f"fast:{data}{option}")
         check_config(config)
-        assert config.epochs == {"": 24, ",long": 54, ",small": 10}[option]
+        assert config.epochs == {"": 25, ",long": 54, ",small": 10}[option]
     assert config.batch_size == 64
 
 
