@@ -1,4 +1,4 @@
-"""Compares classifiers, centring and views with the papers' protocol, on the same episodes.
+"""Compares centring, views and ensembles with the papers' protocol, on the same episodes.
 
     python -m benchmarks.classifiers runs/ier --split=val --ensemble=runs/rfs
 
@@ -10,7 +10,7 @@ import dataclasses
 
 import fsl_jax
 from fsl_jax.data.datasets import open_data
-from fsl_jax.evaluation.classifiers import CLASSIFIERS, DEFAULT_CLASSIFIER
+from fsl_jax.evaluation.classifiers import DEFAULT_CLASSIFIER
 from fsl_jax.evaluation.encoder import Encoder, support_augment
 from fsl_jax.evaluation.protocol import Protocol
 from fsl_jax.evaluation.scoring import mean_and_interval, outcomes
@@ -32,7 +32,7 @@ def main() -> None:
     trials = {
         "five copies": (Encoder(models), main_two),
         "five copies, centred": (Encoder(models, True), main_two),
-        "2 views, centred": (Encoder(models, True, 2), tuple(CLASSIFIERS)),
+        "2 views, centred": (Encoder(models, True, 2), main_two),
         f"{args.views} views, centred": (Encoder(models, True, args.views), main_two),
     }
     if args.ensemble:
@@ -49,7 +49,7 @@ def main() -> None:
             gain = mean_and_interval(
                 each.accuracies - baseline.setdefault(each.shots, each.accuracies)
             )
-            name = f"`{each.classifier}`" + ("" if each.balanced else ", unbalanced")
+            name = f"`{each.classifier}`"
             cells = f"{each.accuracies.mean():.2f}", "{:+.2f} ± {:.2f}".format(*gain)
             rows.setdefault(name, []).extend(cells)
         for name, cells in rows.items():

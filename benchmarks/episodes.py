@@ -76,14 +76,13 @@ def main() -> None:
     parser.add_argument("features", type=Path)
     parser.add_argument("--shots", type=int, default=5)
     parser.add_argument("--episodes", type=int, default=10_000)
-    parser.add_argument("--peer_episodes", type=int, default=1000)
+    parser.add_argument("--peer_episodes", type=int, default=1000, help="a tenth for PT-MAP")
     jitted = [name for name, each in CLASSIFIERS.items() if not each.on_host]
     parser.add_argument("--only", nargs="+", default=jitted)
     args = parser.parse_args()
     ready, peers = read_features(args.features), easyfsl_methods()
     protocol = Protocol(shots=(args.shots,), episodes=args.episodes)
     values, tasks = ready.values[ready.rows], sample_tasks(ready.split, protocol)[args.shots, True]
-    first = tasks.take(slice(args.peer_episodes))
     truth = np.arange(protocol.ways).repeat(protocol.queries)
     print(
         "| Classifier | Whole call, s | Solving, s | easyfsl, s | Ratio | Its accuracy less ours |"
@@ -94,6 +93,7 @@ def main() -> None:
         whole, _ = timed(fsl_jax.evaluate, features=args.features, **settings)
         cells = [""] * 4
         if name in peers:
+            first = tasks.take(slice(args.peer_episodes // (10 if name == "pt_map" else 1)))
             ours(name, values, tasks), theirs(peers[name], values, first.take(slice(20)))
             seconds, our_answers = timed(ours, name, values, tasks)
             peer_seconds, answers = timed(theirs, peers[name], values, first)
