@@ -32,7 +32,8 @@ def plot(ours: list[tuple[float, ...]], path: Path) -> None:
         published = [(each[0], each[column]) for each in PAPERS.values()]
         axes.plot(*zip(*published, strict=True), "s", color=colour(1), label="as published")
         for name, point in zip(PAPERS, published, strict=True):
-            axes.annotate(name, point, (5, -9), textcoords="offset points", fontsize=8)
+            offset = (-8, 6) if name == "OSD" else (5, -9)  # OSD lies close to RFS-distill.
+            axes.annotate(name, point, offset, textcoords="offset points", fontsize=8)
         axes.set(xscale="log", xlabel="PFLOP of training", ylabel=f"{shots}-shot accuracy, %")
         axes.xaxis.set_major_formatter("{x:g}")
         axes.margins(0.12)
@@ -48,7 +49,9 @@ def main() -> None:
     args, ours = parser.parse_args(), []
     print("| Run | PFLOP | 1-shot | 5-shot |\n|---|---|---|---|")
     for workdir in args.workdirs:
-        pflop = training_flops(ConfigDict(read_record(workdir))) / 1e15
+        record = read_record(workdir)
+        record["model"]["widths"] = tuple(record["model"]["widths"])  # JSON gives a list.
+        pflop = training_flops(ConfigDict(record)) / 1e15
         scores = json.loads((workdir / "results.json").read_text())["scores"]
         cells = (with_interval(each["accuracy"], each["ci95"]) for each in scores)
         print(f"| {workdir.name}", f"{pflop:.2f}", *cells, sep=" | ", end=" |\n")
