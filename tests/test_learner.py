@@ -92,9 +92,9 @@ def test_novelty_is_the_share_of_own_photos_that_are_nearer():
     assert [np.mean(own < share) for share in (0.5, 0.9)] == pytest.approx([0.5, 0.9], abs=0.08)
     assert 0 < own.min() < own.max() < 1
     assert strangers.min() > 0.99
-    sure = np.eye(5)[:1]
-    assert with_doubt(sure, own, 0)[:, 0].mean() > 0.96
-    assert with_doubt(sure, strangers, 0).max() < 0.55
+    kept = [(with_doubt(np.eye(5)[:1], x, 0)[:, 0] - 0.2) / 0.8 for x in (own, strangers)]
+    assert kept[0].mean() > 0.96
+    assert kept[1].max() < 0.4
 
 
 def test_a_photo_as_far_as_unrelated_ones_never_looks_sure():
