@@ -72,14 +72,14 @@ class Solver(NamedTuple):
         piece = min(max(2**17 // values, 1), size) if on_cpu else size
         size = math.ceil(size / piece) * piece
 
-        def solve_batch(start: int) -> Any:
+        def solve_batch(start: int) -> np.ndarray:
             batch = tasks.take(np.resize(np.arange(start, min(start + size, count)), size))
             support = _look_up(features.support, features.support_rows, batch.support)
             query = _look_up(features.query, features.query_rows, batch.query)
             arguments = classifier, self.centre, ways, support, batch.labels, query
             if classifier.on_host:
                 return _solve_on_host(*arguments)
-            return _solve_on_device(*arguments, piece)
+            return np.asarray(_solve_on_device(*arguments, piece))
 
         classifier, starts = CLASSIFIERS[self.name], range(0, count, size)
         # Large tasks take turns, so that memory does not grow with the number of cores.
@@ -90,7 +90,7 @@ class Solver(NamedTuple):
                     f"the classifier '{self.name}' must return logits shaped [queries, ways], "
                     f"here {list(expected)}, and not {list(logits.shape[1:])}."
                 )
-            if np.isnan(logits := np.asarray(logits)).any():
+            if np.isnan(logits).any():
                 raise InputError(f"the classifier '{self.name}' returned logits that are NaN.")
             yield from logits[: count - start]
 
@@ -151,8 +151,8 @@ def _prepare(
 def _solve_on_host(
     classifier: Classifier, centre: bool, ways: int, support: Any, labels: Any, query: Any
 ) -> np.ndarray:
-    gathered = (np.asarray(features[places]) for features, places in (support, query))
-    tasks = zip(next(gathered), labels, next(gathered), strict=True)
+    support, query = (np.asarray(features[places]) for features, places in (support, query))
+    tasks = zip(support, labels, query, strict=True)
     prepare = functools.partial(_prepare, classifier.counts_shots, centre, ways)
     prepared = (map(np.asarray, prepare(*task)) for task in tasks)
     return np.stack([classifier.logits(*task, ways=ways) for task in prepared])
