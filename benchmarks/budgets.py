@@ -11,16 +11,17 @@ from matplotlib.figure import Figure
 from ml_collections import ConfigDict
 
 from benchmarks.flops import training_flops
+from benchmarks.published import published
 from fsl_jax.apps.report.charts import colour
 from fsl_jax.apps.reproduce.tables import with_interval
 from fsl_jax.training.workdir import read_record
 
-# PFLOP without any teacher's passes, and the published accuracies at 1 and 5 shots.
+# Each paper's config, and its PFLOP without any teacher's passes.
 PAPERS = {
-    "RFS": (10.9, 71.5, 86.0),
-    "OSD": (24, 76.2, 87.1),
-    "RFS-distill": (33, 73.9, 86.9),
-    "IER": (125, 76.8, 89.3),
+    "RFS": ("rfs", 10.9),
+    "OSD": ("osd", 24),
+    "RFS-distill": ("rfs_distill", 33),
+    "IER": ("ier", 125),
 }
 
 
@@ -29,9 +30,12 @@ def plot(ours: list[tuple[float, ...]], path: Path) -> None:
     for column, (axes, shots) in enumerate(zip(figure.subplots(1, 2), (1, 5), strict=True), 1):
         points = [(each[0], each[column]) for each in sorted(ours)]
         axes.plot(*zip(*points, strict=True), "o-", color=colour(0), label="fast")
-        published = [(each[0], each[column]) for each in PAPERS.values()]
-        axes.plot(*zip(*published, strict=True), "s", color=colour(1), label="as published")
-        for name, point in zip(PAPERS, published, strict=True):
+        theirs = [
+            (pflop, published(method, "cifar_fs")[f"{shots}-shot"][0])
+            for method, pflop in PAPERS.values()
+        ]
+        axes.plot(*zip(*theirs, strict=True), "s", color=colour(1), label="as published")
+        for name, point in zip(PAPERS, theirs, strict=True):
             offset = (-8, 6) if name == "OSD" else (5, -9)  # OSD lies close to RFS-distill.
             axes.annotate(name, point, offset, textcoords="offset points", fontsize=8)
         axes.set(xscale="log", xlabel="PFLOP of training", ylabel=f"{shots}-shot accuracy, %")

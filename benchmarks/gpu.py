@@ -24,8 +24,7 @@ from ml_collections import ConfigDict
 
 import fsl_jax
 from benchmarks.pieces import Task, run_piece
-from fsl_jax.apps.reproduce.papers import TABLES
-from fsl_jax.apps.reproduce.runs import Run
+from benchmarks.published import published
 from fsl_jax.data.datasets import open_data
 from fsl_jax.errors import InputError, choose
 from fsl_jax.methods.views.sets import view_set
@@ -33,11 +32,11 @@ from fsl_jax.methods.views.sets import view_set
 _DATA = "cifar_fs", "fc100"
 _DINOV2 = "hf:facebook/dinov2-small"
 _ORACLE = Path(__file__).parents[1] / "tests" / "test_oracle.py"
-# Those of RFS and, for `long`, of RFS-distill (Tian et al., 2020).
+# The paper's run whose accuracy each run of `fast` is to reach.
 _FAST_TARGETS = {
-    "cifar_fs": {"1-shot": 71.5, "5-shot": 86.0},
-    "cifar_fs,long": {"1-shot": 73.9, "5-shot": 86.9},
-    "fc100": {"1-shot": 42.6, "5-shot": 59.1},
+    "cifar_fs": ("rfs", "cifar_fs"),
+    "cifar_fs,long": ("rfs_distill", "cifar_fs"),
+    "fc100": ("rfs", "fc100"),
 }
 _TINY = (
     "--config.model.widths=4,8,8,16",
@@ -102,21 +101,19 @@ def _json(path: Path) -> dict[str, Any]:
     return json.loads(path.read_text())
 
 
-def _published(method: str, data: str) -> dict[str, tuple[float, float]]:
+def _targets(method: str, data: str) -> dict[str, tuple[float, float]]:
     """By measure, the figure that a run should reach, and the interval that it is allowed."""
-    if method == "fast":
-        return {measure: (figure, 0) for measure, figure in _FAST_TARGETS[data].items()}
-    rows = (row for table in TABLES.values() for row in table.rows if row.split == "test")
-    own = (row for row in rows if row.paper and row.run.name == Run(method, data).name)
-    return {row.measure: (float(row.paper), float(row.paper_ci95)) for row in own}
+    if method != "fast":
+        return published(method, data)
+    return {measure: (x, 0) for measure, (x, _) in published(*_FAST_TARGETS[data]).items()}
 
 
 def _scores(workdir: Path, method: str, data: str) -> dict[str, Any]:
     """A run's scores beside its paper's, and its speed."""
-    published = _published(method, data)
+    targets = _targets(method, data)
     results, config = _json(workdir / "results.json"), _json(workdir / "config.json")
     for score in results["scores"]:
-        if figures := published.get(f"{score['shots']}-shot"):
+        if figures := targets.get(f"{score['shots']}-shot"):
             paper, ci95 = figures
             score.update(paper=paper, paper_ci95=ci95, reached=score["accuracy"] >= paper - ci95)
     lines = [json.loads(line) for line in (workdir / "metrics.jsonl").read_text().splitlines()]

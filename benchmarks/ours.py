@@ -1,5 +1,6 @@
 """Our side of each benchmark, through the code that `train` and `evaluate` run."""
 
+import atexit
 import contextlib
 import io
 from pathlib import Path
@@ -48,6 +49,7 @@ def _training(config: ConfigDict, split: Split, steps: int | None) -> Job:
     with contextlib.redirect_stderr(io.StringIO()):  # The bar is not shown.
         progress = Progress("", 0, recipe.steps, images)
     loader = calls(recipe, 0, (steps,))
+    atexit.register(loader.close)  # Its thread must end before the interpreter does.
 
     def warm_up() -> None:
         nonlocal state
