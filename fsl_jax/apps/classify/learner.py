@@ -50,10 +50,11 @@ class Learner:
         logits = self.calibration.scale * logits + (
             self.names(unit_rows(features)) if self.names else 0
         )
-        probabilities, novelty = softmax(logits, axis=1), self.novelty(features)
+        distances = self.novelty.distances(features)
+        probabilities, novelty = softmax(logits, axis=1), self.novelty.at(distances)
         if self.doubts_strangers:
-            distances = self.novelty.distances(features) / self.spread if self.spread else 0
-            probabilities = with_doubt(probabilities, novelty, distances)
+            relative = distances / self.spread if self.spread else 0
+            probabilities = with_doubt(probabilities, novelty, relative)
         return Answers(probabilities, novelty)
 
 

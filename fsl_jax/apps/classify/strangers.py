@@ -68,7 +68,11 @@ class Novelty:
     labels: np.ndarray
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
-        distances, own = self._distance(features), self._own_distances
+        return self.at(self.distances(features))
+
+    def at(self, cosine_distances: np.ndarray) -> np.ndarray:
+        """The novelty of photos that are so far from their nearest class."""
+        distances, own = np.log(cosine_distances), self._own_distances
         spread, last = max(float(own.std()), _LEAST_SPREAD), 1 / (len(own) + 1)
         shares = np.interp(distances, own, np.linspace(last, 1 - last, len(own)))
         # Past the support's range, the share goes on smoothly towards 0 and 1.
