@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 from fsl_jax import files
 from fsl_jax.apps.reproduce.cost import Cost, stage_costs, total
 from fsl_jax.apps.train.run import Status
-from fsl_jax.apps.train.stages import stage_folders
+from fsl_jax.apps.train.stages import stage_configs, stage_folders
 from fsl_jax.data.benchmarks import SIZES
 from fsl_jax.data.datasets import open_data
 from fsl_jax.errors import InputError, log
@@ -69,9 +69,12 @@ def script(
             left.append(cost.share(share))
         whole = total([cost for _, cost in timings[key]])
         state = ", trained" if trained else f", {done:,} done" if done else ""
-        images = config.batch_size * view_set(config).copies
+        stages = ", then ".join(
+            f"{steps:,} steps of {stage.batch_size * view_set(stage).copies:,} images"
+            for stage, (steps, _) in zip(stage_configs(config), timings[key], strict=True)
+        )
         name = " ".join(job.workdir.name.split())
-        lines.append(f"# {name}: {steps:,} steps of {images:,} images{state}; {whole}")
+        lines.append(f"# {name}: {stages}{state}; {whole}")
         flags = {f"config.{key}": value for key, value in job.overrides.items()}
         flags = {"config": job.config_name, **flags, "workdir": job.workdir}
         lines.append(command("train", data_dir, **flags))
