@@ -27,7 +27,7 @@ $(VENV)/.torch: $(VENV)/.installed
 	@touch $@
 
 test: $(VENV)/.torch
-	$(BIN)/pytest -q --numprocesses=2 --dist=loadfile
+	$(BIN)/pytest -q --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 
 lint: install
 	$(BIN)/ruff check .

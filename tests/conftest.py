@@ -7,11 +7,20 @@ import pytest
 from helpers import write_binary_archive
 from huggingface_hub import constants
 from jax._src import compiler
+from shallow import Shallow
 
 import fsl_jax
 from fsl_jax.cli.main import main
 from fsl_jax.data.formats import download
 from fsl_jax.models import conv
+from fsl_jax.models.backbones import BACKBONES
+
+SLOWEST = "test_train", "test_preemption", "test_examples", "test_imported", "test_oracle"
+
+
+def pytest_collection_modifyitems(items):
+    """The slowest files go first, so that no worker is left alone with one at the end."""
+    items.sort(key=lambda item: item.path.stem not in SLOWEST)
 
 
 def pytest_collection_finish():
@@ -55,17 +64,19 @@ def quick_compiler():
     jax.config.update("jax_disable_most_optimizations", True)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+        options = {"xla_cpu_parallel_codegen_split_count": 1}  # No core is spare.
         # XLA's older code generator takes half the time. Later versions have only the newer one.
         if jax.__version__.startswith("0.10."):
-            option, usual = "xla_cpu_use_fusion_emitters", compiler.get_compile_options
+            options["xla_cpu_use_fusion_emitters"] = False
 
-            def quick(*arguments, **settings):
-                options = usual(*arguments, **settings)
-                options.env_option_overrides = [*options.env_option_overrides, (option, False)]
-                return options
+        def quick(*arguments, usual=compiler.get_compile_options, **settings):
+            chosen = usual(*arguments, **settings)
+            chosen.env_option_overrides = [*chosen.env_option_overrides, *options.items()]
+            return chosen
 
-            patch.setattr(compiler, "get_compile_options", quick)
-            patch.setenv("XLA_FLAGS", f"--{option}=false", prepend=" ")
+        patch.setattr(compiler, "get_compile_options", quick)
+        for name, value in options.items():
+            patch.setenv("XLA_FLAGS", f"--{name}={value}".lower(), prepend=" ")
         yield
     jax.config.update("jax_disable_most_optimizations", False)
 
@@ -76,6 +87,14 @@ def accelerator_conv():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(conv, "conv", conv._xla_conv)
         yield
+
+
+@pytest.fixture(scope="module")
+def shallow():
+    """Lets a config name the backbone `shallow`."""
+    BACKBONES.add("shallow", Shallow)
+    yield
+    del BACKBONES["shallow"]
 
 
 @pytest.fixture(scope="session")

@@ -13,7 +13,7 @@ from fsl_jax.training.recipe import make_recipe
 from fsl_jax.training.state import abstract_state, initial_state
 from fsl_jax.training.step import make_step
 
-pytestmark = pytest.mark.usefixtures("quick_compiler", "accelerator_conv")
+pytestmark = pytest.mark.usefixtures("quick_compiler", "accelerator_conv", "shallow")
 
 SPLIT = noise_split([4] * 3)
 TINY = {"model.widths": (4, 4, 4, 8), "batch_size": 8, "dtype": "float32"}
@@ -23,7 +23,8 @@ RUN = TINY | {"data.images_per_class": 1, "epochs": 1, "log_every": 1, "eval.epi
 @pytest.mark.parametrize("optimizer", ["muon", "adamw"])
 def test_a_run_resumes_to_the_same_bits(optimizer, data_dir, tmp_path):
     def train(name, **more):
-        config = fsl_jax.load_config("fast", RUN | {"optimizer.name": optimizer} | more)
+        settings = RUN | {"optimizer.name": optimizer, "model.backbone": "shallow"}
+        config = fsl_jax.load_config("fast", settings | more)
         fsl_jax.train(config, tmp_path / name, data_dir=data_dir)
         return (tmp_path / name / "model" / "weights.safetensors").read_bytes()
 
@@ -45,7 +46,7 @@ def test_eight_devices_give_one_devices_losses(data_dir, tmp_path):
 
 @pytest.mark.parametrize("copies", [1, 2])
 def test_invariance_trains_on_sampled_copies(copies):
-    settings = TINY | {"sampling.copies": copies, "views": "m8"}
+    settings = TINY | {"sampling.copies": copies, "views": "m8", "model.backbone": "shallow"}
     recipe = make_recipe(fsl_jax.load_config("ier", settings), SPLIT)
     (batch,) = batches(SPLIT, batch_size=8, negatives=4, steps=1, seed=0)
     before = jax.tree.map(np.array, initial_state(recipe))

@@ -11,14 +11,14 @@ from fsl_jax.training.recipe import make_recipe
 from fsl_jax.training.state import initial_state
 from fsl_jax.training.step import make_step
 
-pytestmark = pytest.mark.usefixtures("quick_compiler", "accelerator_conv")
+pytestmark = pytest.mark.usefixtures("quick_compiler", "accelerator_conv", "shallow")
 
 SPLIT = noise_split([4] * 3)
 TINY = {"batch_size": 4, "model.widths": (2, 3, 4, 4), "optimizer.learning_rate": 0.01}
 
 
-def config_of(run):
-    return Job(run, changes=TINY).config
+def config_of(run, **changes):
+    return Job(run, changes=TINY | changes).config
 
 
 def terms_of(run):
@@ -39,14 +39,14 @@ BACKBONES = {config_of(run).model.backbone: run for run in reversed(RUNS)}
 EXAMPLES = dict.fromkeys([*KINDS.values(), *BACKBONES.values()])
 
 
-def recipe_of(run):
-    teacher = run.teacher and untrained_model(recipe_of(run.teacher), SPLIT)
-    return make_recipe(config_of(run), SPLIT, teacher)
+def recipe_of(run, changes):
+    teacher = run.teacher and untrained_model(recipe_of(run.teacher, changes), SPLIT)
+    return make_recipe(config_of(run, **changes), SPLIT, teacher)
 
 
 @pytest.mark.parametrize("run", EXAMPLES, ids=lambda run: run.name)
 def test_it_trains(run):
-    recipe = recipe_of(run)
+    recipe = recipe_of(run, {} if run in BACKBONES.values() else {"model.backbone": "shallow"})
     state, step = initial_state(recipe), make_step(recipe)
     for batch in batches(SPLIT, batch_size=4, negatives=4, steps=3, seed=0):
         state, metrics = step(state, batch)

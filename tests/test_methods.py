@@ -12,12 +12,12 @@ from fsl_jax.cli.main import main
 from fsl_jax.data.datasets import open_data
 from fsl_jax.training.checkpoints import Saver
 
-pytestmark = pytest.mark.usefixtures("quick_compiler", "accelerator_conv")
+pytestmark = pytest.mark.usefixtures("quick_compiler", "accelerator_conv", "shallow")
 
 TINY = (
     "--config.model.widths=4,4,4,4 --config.data.images_per_class=1 --config.batch_size=8 "
     "--config.max_steps=4 --config.checkpoint_every=2 --config.log_every=1 "
-    "--config.eval.episodes=3 --config.eval.shots=1"
+    "--config.eval.episodes=3 --config.eval.shots=1 --config.model.backbone=shallow"
 )
 
 

@@ -12,10 +12,9 @@ TINY |= {"data.images_per_class": 1, "eval.episodes": 3, "eval.every": 0}
 
 
 @pytest.fixture
-def execute(data_dir, tmp_path, monkeypatch):
+def execute(quick_compiler, data_dir, tmp_path, monkeypatch):
     monkeypatch.setenv("FSL_JAX_DATA", str(data_dir))
     monkeypatch.setenv("PYTHONPATH", str(LAUNCH.parent))
-    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 
     def run(name, **parameters):
         notebook = nbformat.read(LAUNCH / name, as_version=4)

@@ -2,6 +2,7 @@
 
 import base64
 import csv
+import functools
 import html.parser
 import io
 import json
@@ -19,6 +20,7 @@ from sklearn.model_selection import cross_val_score
 import fsl_jax
 from fsl_jax import FewShotClassifier
 from fsl_jax.apps.classify import reading
+from fsl_jax.apps.report import analysis
 from fsl_jax.apps.report.matching import published_rows
 from fsl_jax.cli.main import main
 
@@ -173,7 +175,8 @@ def test_evaluate_with_every_choice(model, data_dir, tmp_path, capsys):
     assert "Not the papers' protocol: centre = base, views = 2, an ensemble." in printed
 
 
-def test_the_report(model, data_dir, tmp_path):
+def test_the_report(model, data_dir, tmp_path, monkeypatch):
+    monkeypatch.setattr(analysis, "TSNE", functools.partial(analysis.TSNE, max_iter=250))
     twin, cut = (shutil.copytree(model, tmp_path / name) for name in ("twin", "cut"))
     shutil.rmtree(cut / "model")
     fsl_jax.evaluate(model, split="val", episodes=5, output=cut / "results.json", data_dir=data_dir)

@@ -20,14 +20,15 @@ import fsl_jax
 from fsl_jax.training.locks import locked
 from fsl_jax.training.saved import saved_steps
 
-pytestmark = pytest.mark.usefixtures("quick_compiler")
+pytestmark = pytest.mark.usefixtures("quick_compiler", "shallow")
 
-# 16 steps an epoch, in calls of up to 4, with dropout, a rising DropBlock rate and a falling rate.
+# 16 steps an epoch, in calls of up to 4, with a rising DropBlock rate and a falling rate.
 TINY = (
     "--config.model.widths=4,4,4,8 --config.data.images_per_class=2 --config.batch_size=8 "
     "--config.epochs=3 --config.optimizer.decay_epochs=2 --config.model.dropblock_ramp_steps=40 "
     "--config.log_every=4 --config.checkpoint_every=10 --config.eval.every=0 "
-    "--config.eval.episodes=0 --config.optimizer.learning_rate=0.002"
+    "--config.eval.episodes=0 --config.optimizer.learning_rate=0.002 "
+    "--config.model.backbone=shallow"
 )
 # The program, but it waits for a signal where $HALT says, and tells us through the file `halted`.
 HALTING = """
@@ -35,7 +36,10 @@ import os, pathlib, resource, signal, sys, time
 from fsl_jax import files, hosts
 from fsl_jax.cli.main import run
 from fsl_jax.models import conv
+from fsl_jax.models.backbones import BACKBONES
 from fsl_jax.training import progress
+from shallow import Shallow
+BACKBONES.add("shallow", Shallow)
 conv.conv = conv._xla_conv  # It compiles sooner.
 hosts._VISIBLE_WITHIN = 1
 

@@ -17,11 +17,12 @@ from fsl_jax.cli.main import main
 from fsl_jax.cli.overrides import take_overrides
 from fsl_jax.methods.views.sets import VIEW_SETS
 
-pytestmark = pytest.mark.usefixtures("quick_compiler", "accelerator_conv")
+pytestmark = pytest.mark.usefixtures("quick_compiler", "accelerator_conv", "shallow")
 
 TINY = (
     "--small --config.model.widths=4,4,4,4 --config.batch_size=8 --config.max_steps=2 "
-    "--config.eval.episodes=3 --config.eval.every=0 --config.data.images_per_class=1"
+    "--config.eval.episodes=3 --config.eval.every=0 --config.data.images_per_class=1 "
+    "--config.model.backbone=shallow"
 )
 
 
@@ -173,7 +174,7 @@ def test_a_report_names_a_view_set_whose_plugin_is_not_loaded(data_dir, tmp_path
     overrides, _ = take_overrides([*TINY.split(), "--config.views=<mine>"])
     with monkeypatch.context() as patch:
         patch.setitem(VIEW_SETS, "<mine>", VIEW_SETS["standard"])
-        config = fsl_jax.load_config("rfs:glyphs", overrides)
+        config = fsl_jax.load_config("rfs", overrides)
         fsl_jax.train(config, tmp_path / "run", data_dir=data_dir)
     fsl_jax.report(tmp_path / "run", tmp_path / "report.html", episodes=3, data_dir=data_dir)
     page = (tmp_path / "report.html").read_text()

@@ -20,11 +20,11 @@ from fsl_jax.apps.sweep import table
 from fsl_jax.cli.main import main
 from fsl_jax.methods.terms import EpisodeTerm
 
-pytestmark = pytest.mark.usefixtures("quick_compiler", "accelerator_conv")
+pytestmark = pytest.mark.usefixtures("quick_compiler", "accelerator_conv", "shallow")
 
 TINY = {"model.widths": (4, 4, 4, 8), "max_steps": 2, "data.images_per_class": 4}
 TINY |= {"batch_size": 8, "episode.ways": 2, "episode.shots": 1, "pretrain.batch_size": 8}
-TINY |= {"eval.episodes": 5, "eval.every": 0, "eval.support_copies": 0}
+TINY |= {"eval.episodes": 5, "eval.every": 0, "eval.support_copies": 0, "model.backbone": "shallow"}
 FLAGS = [f"--config.{key}={value}" for key, value in TINY.items()]
 
 
@@ -97,6 +97,12 @@ def test_a_dry_run_gives_commands_flops_and_hours(tmp_path, capsys):
     assert flops[2:4] == pytest.approx([3.14e-6 * 36_000 * n for n in (90, 9)], rel=0.02)
     assert flops[-1] == pytest.approx(sum(flops[:-1]), rel=0.01)
     assert "Not prepared yet: fc100" in lines[-1]
+
+
+def test_a_dry_run_gives_the_steps_of_each_stage(tmp_path):
+    plan = fsl_jax.sweep("meta_baseline:cifar_fs", tmp_path, seeds=1, dry_run=True)
+    # CIFAR-FS has 38,400 training images, and the stages take 100 and 20 epochs.
+    assert ": 30,000 steps of 128 images, then 9,600 steps of 80 images;" in plan
 
 
 def test_a_teacher_and_each_generation_add_to_the_cost():
