@@ -4,16 +4,15 @@ import socket
 
 import jax
 import pytest
+import shallow  # noqa: F401  (It adds its backbone.)
 from helpers import write_binary_archive
 from huggingface_hub import constants
 from jax._src import compiler
-from shallow import Shallow
 
 import fsl_jax
 from fsl_jax.cli.main import main
 from fsl_jax.data.formats import download
 from fsl_jax.models import conv
-from fsl_jax.models.backbones import BACKBONES
 
 SLOWEST = "test_train", "test_preemption", "test_examples", "test_imported", "test_oracle"
 
@@ -87,14 +86,6 @@ def accelerator_conv():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(conv, "conv", conv._xla_conv)
         yield
-
-
-@pytest.fixture(scope="module")
-def shallow():
-    """Lets a config name the backbone `shallow`."""
-    BACKBONES.add("shallow", Shallow)
-    yield
-    del BACKBONES["shallow"]
 
 
 @pytest.fixture(scope="session")

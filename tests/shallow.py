@@ -3,6 +3,7 @@
 import flax.linen as nn
 import jax.numpy as jnp
 
+from fsl_jax.models.backbones import BACKBONES
 from fsl_jax.models.backbones.resnet12 import Block, ResNet12
 from fsl_jax.models.dropout import drop_block
 
@@ -17,3 +18,6 @@ class Shallow(ResNet12):
             rate = self.drop_rate * jnp.minimum(step / self.dropblock_ramp_steps, 1)
             x = drop_block(self.make_rng("dropout"), x, rate=rate, block=2)
         return x.mean(axis=(1, 2))
+
+
+BACKBONES.add("shallow", Shallow)

@@ -19,7 +19,7 @@ from fsl_jax.errors import StorageError
 from fsl_jax.training import locks
 from fsl_jax.training.saved import exported_step, saved_steps
 
-pytestmark = pytest.mark.usefixtures("quick_compiler", "accelerator_conv", "shallow")
+pytestmark = pytest.mark.usefixtures("quick_compiler", "accelerator_conv")
 
 TINY = {"model.widths": (4, 4, 4, 4), "batch_size": 8, "data.images_per_class": 1, "log_every": 1}
 TINY |= {"checkpoint_every": 2, "eval.episodes": 3, "eval.every": 0, "model.backbone": "shallow"}

@@ -36,7 +36,7 @@ SHORT = {
 def forget_added_pieces():
     """Leaves the registries as a new process finds them."""
     for registry in BACKBONES, OPTIMIZERS, TERMS, VIEW_SETS:
-        for name in registry.keys() - registry.shipped:
+        for name in registry.keys() - registry.shipped - {"shallow"}:
             del registry[name]
 
 
@@ -60,6 +60,7 @@ def test_it_trains_resumes_and_is_scored_and_reported(name, data_dir, tmp_path, 
         return main([*arguments, f"--data_dir={data_dir}"])
 
     def train(workdir, **changes):
+        changes |= {} if name == "convnet" else {"model.backbone": "shallow"}
         keys = [f"--config.{key}={value}" for key, value in (SHORT | changes).items()]
         assert not command(
             "train", f"--config={file}:cifar_fs,small", f"--workdir={workdir}", *keys

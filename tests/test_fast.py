@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 import pytest
+import shallow
 from helpers import batches, noise_split, on_eight_devices, read_metrics
 
 import fsl_jax
@@ -13,18 +14,22 @@ from fsl_jax.training.recipe import make_recipe
 from fsl_jax.training.state import abstract_state, initial_state
 from fsl_jax.training.step import make_step
 
-pytestmark = pytest.mark.usefixtures("quick_compiler", "accelerator_conv", "shallow")
+pytestmark = pytest.mark.usefixtures("quick_compiler", "accelerator_conv")
 
 SPLIT = noise_split([4] * 3)
-TINY = {"model.widths": (4, 4, 4, 8), "batch_size": 8, "dtype": "float32"}
+TINY = {
+    "model.widths": (4, 4, 4, 8),
+    "model.backbone": "shallow",
+    "batch_size": 8,
+    "dtype": "float32",
+}
 RUN = TINY | {"data.images_per_class": 1, "epochs": 1, "log_every": 1, "eval.episodes": 0}
 
 
 @pytest.mark.parametrize("optimizer", ["muon", "adamw"])
 def test_a_run_resumes_to_the_same_bits(optimizer, data_dir, tmp_path):
     def train(name, **more):
-        settings = RUN | {"optimizer.name": optimizer, "model.backbone": "shallow"}
-        config = fsl_jax.load_config("fast", settings | more)
+        config = fsl_jax.load_config("fast", RUN | {"optimizer.name": optimizer} | more)
         fsl_jax.train(config, tmp_path / name, data_dir=data_dir)
         return (tmp_path / name / "model" / "weights.safetensors").read_bytes()
 
@@ -39,6 +44,7 @@ def test_eight_devices_give_one_devices_losses(data_dir, tmp_path):
     fsl_jax.train(fsl_jax.load_config("fast", settings), tmp_path / "one", data_dir=data_dir)
     flags = [f"--config.{key}={value}" for key, value in settings.items()]
     flags += f"--workdir={tmp_path / 'eight'}", f"--data_dir={data_dir}"
+    flags += [f"--plugin={shallow.__file__}"]
     on_eight_devices("train", "--config=fast", *flags).check_returncode()
     one, eight = ([x["loss"] for x in read_metrics(tmp_path / name)] for name in ("one", "eight"))
     assert eight == pytest.approx(one, rel=1e-3)
@@ -46,7 +52,7 @@ def test_eight_devices_give_one_devices_losses(data_dir, tmp_path):
 
 @pytest.mark.parametrize("copies", [1, 2])
 def test_invariance_trains_on_sampled_copies(copies):
-    settings = TINY | {"sampling.copies": copies, "views": "m8", "model.backbone": "shallow"}
+    settings = TINY | {"sampling.copies": copies, "views": "m8"}
     recipe = make_recipe(fsl_jax.load_config("ier", settings), SPLIT)
     (batch,) = batches(SPLIT, batch_size=8, negatives=4, steps=1, seed=0)
     before = jax.tree.map(np.array, initial_state(recipe))
@@ -63,7 +69,10 @@ def test_invariance_trains_on_sampled_copies(copies):
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_the_step_has_no_loop_on_accelerators(platform):
-    recipe = make_recipe(fsl_jax.load_config("fast", TINY | {"dtype": "bfloat16"}), SPLIT)
+    recipe = make_recipe(
+        fsl_jax.load_config("fast", TINY | {"dtype": "bfloat16", "model.backbone": "resnet12"}),
+        SPLIT,
+    )
     (batch,) = batches(SPLIT, batch_size=8, negatives=0, steps=1, seed=0)
     lowered = jax.export.export(make_step(recipe), platforms=[platform])
     assert "stablehlo.while" not in lowered(abstract_state(recipe), batch).mlir_module()

@@ -11,7 +11,7 @@ from fsl_jax.training.recipe import make_recipe
 from fsl_jax.training.state import initial_state
 from fsl_jax.training.step import make_step
 
-pytestmark = pytest.mark.usefixtures("quick_compiler", "accelerator_conv", "shallow")
+pytestmark = pytest.mark.usefixtures("quick_compiler", "accelerator_conv")
 
 SPLIT = noise_split([4] * 3)
 TINY = {"batch_size": 4, "model.widths": (2, 3, 4, 4), "optimizer.learning_rate": 0.01}

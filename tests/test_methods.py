@@ -12,7 +12,7 @@ from fsl_jax.cli.main import main
 from fsl_jax.data.datasets import open_data
 from fsl_jax.training.checkpoints import Saver
 
-pytestmark = pytest.mark.usefixtures("quick_compiler", "accelerator_conv", "shallow")
+pytestmark = pytest.mark.usefixtures("quick_compiler", "accelerator_conv")
 
 TINY = (
     "--config.model.widths=4,4,4,4 --config.data.images_per_class=1 --config.batch_size=8 "

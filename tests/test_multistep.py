@@ -13,7 +13,7 @@ from fsl_jax.training.recipe import make_recipe
 from fsl_jax.training.state import initial_state
 from fsl_jax.training.step import make_step
 
-pytestmark = pytest.mark.usefixtures("quick_compiler", "accelerator_conv", "shallow")
+pytestmark = pytest.mark.usefixtures("quick_compiler", "accelerator_conv")
 
 SPLIT = noise_split([10] * 4)
 TINY = {"batch_size": 8, "views": "m4", "model.widths": (4, 4, 4, 8), "invariance.negatives": 9}

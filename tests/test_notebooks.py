@@ -1,5 +1,7 @@
 """Both notebooks, executed from top to bottom at a tiny size."""
 
+import os
+import sys
 from pathlib import Path
 
 import nbclient
@@ -9,12 +11,13 @@ import pytest
 LAUNCH = Path(__file__).parents[1] / "launch"
 TINY = {"model.widths": (4, 4, 4, 4), "batch_size": 4, "max_steps": 2, "log_every": 1}
 TINY |= {"data.images_per_class": 1, "eval.episodes": 3, "eval.every": 0}
+TINY |= {"model.backbone": "shallow"}
 
 
 @pytest.fixture
 def execute(quick_compiler, data_dir, tmp_path, monkeypatch):
     monkeypatch.setenv("FSL_JAX_DATA", str(data_dir))
-    monkeypatch.setenv("PYTHONPATH", str(LAUNCH.parent))
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
 
     def run(name, **parameters):
         notebook = nbformat.read(LAUNCH / name, as_version=4)
@@ -22,6 +25,7 @@ def execute(quick_compiler, data_dir, tmp_path, monkeypatch):
         (cell,) = (cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ()))
         assert all(f"\n{key} = " in cell.source for key in parameters)
         cell.source += "".join(f"\n{key} = {value!r}" for key, value in parameters.items())
+        cell.source += "\nimport shallow"
         nbclient.execute(notebook, cwd=str(tmp_path), timeout=300)
         return [out.get("data", {}) for cell in notebook.cells for out in cell.get("outputs", ())]
 

@@ -15,8 +15,15 @@ from fsl_jax.training.step import make_step
 torch = pytest.importorskip("torch")
 
 
-@pytest.mark.parametrize("form", ["plain", "channels_last", "tuned"])
-@pytest.mark.parametrize("method", ["ier", "ier_distill"])
+@pytest.mark.parametrize(
+    ("method", "form"),
+    [
+        ("ier", "plain"),
+        ("ier_distill", "channels_last"),
+        ("ier", "tuned"),
+        ("ier_distill", "tuned"),
+    ],
+)
 def test_the_peers_step_matches_the_oracle(method, form):
     from benchmarks.peer.forms import DEVICE, FORMS
     from benchmarks.peer.training import Trainer

@@ -20,7 +20,7 @@ import fsl_jax
 from fsl_jax.training.locks import locked
 from fsl_jax.training.saved import saved_steps
 
-pytestmark = pytest.mark.usefixtures("quick_compiler", "shallow")
+pytestmark = pytest.mark.usefixtures("quick_compiler")
 
 # 16 steps an epoch, in calls of up to 4, with a rising DropBlock rate and a falling rate.
 TINY = (
@@ -36,10 +36,8 @@ import os, pathlib, resource, signal, sys, time
 from fsl_jax import files, hosts
 from fsl_jax.cli.main import run
 from fsl_jax.models import conv
-from fsl_jax.models.backbones import BACKBONES
 from fsl_jax.training import progress
-from shallow import Shallow
-BACKBONES.add("shallow", Shallow)
+import shallow
 conv.conv = conv._xla_conv  # It compiles sooner.
 hosts._VISIBLE_WITHIN = 1
 

@@ -17,7 +17,7 @@ from fsl_jax.cli.main import main
 from fsl_jax.cli.overrides import take_overrides
 from fsl_jax.methods.views.sets import VIEW_SETS
 
-pytestmark = pytest.mark.usefixtures("quick_compiler", "accelerator_conv", "shallow")
+pytestmark = pytest.mark.usefixtures("quick_compiler", "accelerator_conv")
 
 TINY = (
     "--small --config.model.widths=4,4,4,4 --config.batch_size=8 --config.max_steps=2 "

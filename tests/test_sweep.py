@@ -20,7 +20,7 @@ from fsl_jax.apps.sweep import table
 from fsl_jax.cli.main import main
 from fsl_jax.methods.terms import EpisodeTerm
 
-pytestmark = pytest.mark.usefixtures("quick_compiler", "accelerator_conv", "shallow")
+pytestmark = pytest.mark.usefixtures("quick_compiler", "accelerator_conv")
 
 TINY = {"model.widths": (4, 4, 4, 8), "max_steps": 2, "data.images_per_class": 4}
 TINY |= {"batch_size": 8, "episode.ways": 2, "episode.shots": 1, "pretrain.batch_size": 8}

@@ -362,7 +362,7 @@ def test_someone_elses_folder_is_refused(name, data_dir, tmp_path):
     assert snapshot(tmp_path) == {tmp_path / name: b'{"mine": 1}'}
 
 
-def test_divergence_stops_the_run_and_is_not_saved(shallow, data_dir, tmp_path, capsys):
+def test_divergence_stops_the_run_and_is_not_saved(data_dir, tmp_path, capsys):
     rfs = "--config=rfs:cifar_fs", "--config.log_every=5", "--config.model.backbone=shallow"
     assert train(tmp_path, data_dir, *rfs, "--config.optimizer.learning_rate=1e30") == 1
     assert "not finite at step 2." in capsys.readouterr().err
