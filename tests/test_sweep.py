@@ -50,6 +50,7 @@ def test_a_sweep_of_the_baselines_resumes_and_is_reported(data_dir, tmp_path, ca
     printed = sweep("--seeds=2")
     assert printed.err.count("is finished") == 2
     assert printed.out == (tmp_path / "table.md").read_text()
+    assert re.search("on 5 episodes. Every run has .*max_steps=2", printed.out)
     runs = sorted((tmp_path / "runs").iterdir())
     scores = [json.loads((x / "results.json").read_text())["scores"][1]["accuracy"] for x in runs]
     with (tmp_path / "table.csv").open() as file:
@@ -138,8 +139,11 @@ def test_every_row_is_checked_against_its_data_first(refusal, data_dir, tmp_path
 
 
 def test_names_stay_text_in_every_table(tmp_path):
-    lines = table.summarise([table.Run("=a|b\\c%<i>", 0, None, diverged=True)])
-    table.write(tmp_path / "table", lines, keep=False)
+    runs = [table.Run("=a|b\\c%<i>", 0, None, diverged=True)]
+    caption = table.caption(runs, {"init": "<b>\n\\input"})
+    table.write(tmp_path / "table", table.summarise(runs), caption, keep=False)
+    assert r"init=\<b> \\input." in (tmp_path / "table.md").read_text()
+    assert (tmp_path / "table.tex").read_text().splitlines()[1].startswith(r"\begin{tabular}")
     assert r"| =a\|b\\c%\<i> | 0, 1 diverged |" in (tmp_path / "table.md").read_text()
     assert "\n'=a|b" in (tmp_path / "table.csv").read_text()
     assert r"=a\textbar{}b\textbackslash{}c\%\textless{}i" in (tmp_path / "table.tex").read_text()

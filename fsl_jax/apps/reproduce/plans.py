@@ -19,7 +19,7 @@ from fsl_jax.methods.checks import check_config
 from fsl_jax.methods.views.sets import view_set
 from fsl_jax.training.saved import reached_step
 
-NOT_STARTED = Status(step=0, trained=False, results=None)
+NOT_STARTED = Status(trained=False, results=None)
 
 
 class Planned(Protocol):
@@ -56,19 +56,18 @@ def script(
     """A shell script that trains each job and `then` does more, with the costs in comments."""
     lines, left, timings = [], list[Cost](), dict[str, list[tuple[int, Cost]]]()
     data_sets = set[str]()
-    for job, (done, trained, _) in jobs:
+    for job, (trained, _) in jobs:
         config = job.config
         data_sets.add(config.data.name)
         alike = config.copy_and_resolve_references()
         alike.seed = 0  # Runs that differ only by their seed are timed once.
         if (key := repr(alike.to_dict())) not in timings:
             timings[key] = stage_costs(config, timed=hours, data_dir=data_dir)
-        folders = stage_folders(config, job.workdir)
-        for folder, (steps, cost) in zip(folders, timings[key], strict=True):
-            share = 0 if trained else max(1 - reached_step(folder) / max(steps, 1), 0)
-            left.append(cost.share(share))
+        reached = [reached_step(folder) for folder in stage_folders(config, job.workdir)]
+        for done, (steps, cost) in zip(reached, timings[key], strict=True):
+            left.append(cost.share(0 if trained else max(1 - done / max(steps, 1), 0)))
         whole = total([cost for _, cost in timings[key]])
-        state = ", trained" if trained else f", {done:,} done" if done else ""
+        state = ", trained" if trained else f", {sum(reached):,} steps done" if any(reached) else ""
         stages = ", then ".join(
             f"{steps:,} steps of {stage.batch_size * view_set(stage).copies:,} images"
             for stage, (steps, _) in zip(stage_configs(config), timings[key], strict=True)

@@ -101,7 +101,7 @@ class _Plan:
             open_data(job.run.data, self.data_dir, fetch=fetch)
         except InputError:
             trained = exported_step(job.workdir) == count_steps(config, training_size(config)[1])
-            return Status(reached_step(job.workdir), trained, results=None)
+            return Status(trained, results=None)
         if teacher and not self._status[teacher].trained:
             raise InputError(
                 f"{job.workdir} has learnt from {self.jobs[teacher].workdir}, which is gone or "
@@ -151,7 +151,7 @@ class _Plan:
             raise FloatingPointError("its teacher did.")
         if not self._status[job.run].results:
             results = train(job.config, job.workdir, data_dir=self.data_dir)
-            self._status[job.run] = Status(reached_step(job.workdir), True, results)
+            self._status[job.run] = Status(True, results)
         if job.run in self._scored_on_val and not self._results(job, "val"):
             evaluate(**_validation(job), shots=job.config.eval.shots, data_dir=self.data_dir)
 

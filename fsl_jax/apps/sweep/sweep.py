@@ -76,9 +76,9 @@ def sweep(
 
     def write_table(*, keep: bool = False) -> str:
         runs = [table.Run(job.row, job.config.seed, results[job], job in diverged) for job in jobs]
-        lines = table.summarise(runs)
-        hosts.on_lead(lambda: table.write(root / "table", lines, keep=keep))
-        return table.markdown(lines)
+        lines, caption = table.summarise(runs), table.caption(runs, overrides or {})
+        hosts.on_lead(lambda: table.write(root / "table", lines, caption, keep=keep))
+        return table.markdown(lines, caption)
 
     files.make_folder(root)
     write_table(keep=True)  # If it differs now, it was edited or had other rows.

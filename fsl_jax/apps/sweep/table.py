@@ -2,7 +2,7 @@
 
 import re
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -55,23 +55,38 @@ def summarise(runs: Sequence[Run]) -> list[Line]:
     return lines
 
 
-def markdown(lines: Sequence[Line]) -> str:
-    head, *rows = _cells(lines, lambda text: re.sub(r"[\\|*<\[`&]", r"\\\g<0>", text))
+def caption(runs: Sequence[Run], overrides: Mapping[str, Any]) -> str:
+    """What the cells mean, and what the rows' names leave out."""
+    done, sentences = [run.results for run in runs if run.results], [_ABOUT]
+    if counts := sorted({s["episodes"] for x in done for s in x["scores"] if s.get("episodes")}):
+        sentences.append(f"A run is scored on {' or '.join(f'{n:,}' for n in counts)} episodes.")
+    if overrides:
+        sentences.append(f"Every run has {', '.join(f'{k}={v}' for k, v in overrides.items())}.")
+    if not all(results["data"]["complete"] for results in done):
+        sentences.append("The data is incomplete, so the scores are not comparable with papers.")
+    return " ".join(" ".join(sentences).split())
+
+
+def markdown(lines: Sequence[Line], caption: str) -> str:
+    def escape(text: str) -> str:
+        return re.sub(r"[\\|*<\[`&]", r"\\\g<0>", text)
+
+    head, *rows = _cells(lines, escape)
     table = [head, ["---", *["---:"] * (len(head) - 1)], *rows]
-    return "\n".join([_ABOUT, "", *(f"| {' | '.join(row)} |" for row in table), ""])
+    return "\n".join([escape(caption), "", *(f"| {' | '.join(row)} |" for row in table), ""])
 
 
-def latex(lines: Sequence[Line]) -> str:
-    """A `tabular` that needs no package."""
+def latex(lines: Sequence[Line], caption: str) -> str:
+    """A `tabular` that needs no package, with the caption as a comment."""
     cells = _cells(lines, lambda text: "".join(_LATEX.get(sign, sign) for sign in text))
     head, *rows = (" & ".join(row) + r" \\" for row in cells)
-    begin = rf"\begin{{tabular}}{{l{'r' * (len(cells[0]) - 1)}}}"
+    begin = f"% {caption}\n" + rf"\begin{{tabular}}{{l{'r' * (len(cells[0]) - 1)}}}"
     return "\n".join([begin, r"\hline", head, r"\hline", *rows, r"\hline", r"\end{tabular}", ""])
 
 
-def write(stem: Path, lines: Sequence[Line], *, keep: bool) -> None:
+def write(stem: Path, lines: Sequence[Line], caption: str, *, keep: bool) -> None:
     """With `keep`, earlier files that differ are renamed first."""
-    tables.write(stem, lines, keep=keep, md=markdown(lines), tex=latex(lines))
+    tables.write(stem, lines, keep=keep, md=markdown(lines, caption), tex=latex(lines, caption))
 
 
 def _figures(results: Results) -> dict[str, float]:

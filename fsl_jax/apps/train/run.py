@@ -71,7 +71,6 @@ def train(
 class Status(NamedTuple):
     """How far the last stage of a run is."""
 
-    step: int
     trained: bool  # Its last step has been exported.
     results: Results | None  # What `train` would return, if it has nothing left to do.
 
@@ -85,10 +84,10 @@ def status(
 ) -> Status:
     """Refuses what `train` would refuse, but writes nothing in `workdir`."""
     last, _ = _plan(config, workdir, data_dir, fetch=fetch)[-1]
-    step, exported = reached_step(last.workdir), exported_step(last.workdir)
+    exported = exported_step(last.workdir)
     trained = bool(exported) and exported == last.steps
     model = last.finished_model() if trained else None
-    return Status(step, trained, last.scores.stored(model) if model else None)
+    return Status(trained, last.scores.stored(model) if model else None)
 
 
 def _plan(
