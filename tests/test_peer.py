@@ -18,8 +18,8 @@ torch = pytest.importorskip("torch")
 @pytest.mark.parametrize(
     ("method", "form"),
     [
-        ("ier", "plain"),
-        ("ier_distill", "channels_last"),
+        ("ier", "channels_last"),
+        ("ier_distill", "plain"),
         ("ier", "tuned"),
         ("ier_distill", "tuned"),
     ],
