@@ -58,7 +58,7 @@ def summarise(runs: Sequence[Run]) -> list[Line]:
 def caption(runs: Sequence[Run], overrides: Mapping[str, Any]) -> str:
     """What the cells mean, and what the rows' names leave out."""
     done, sentences = [run.results for run in runs if run.results], [_ABOUT]
-    if counts := sorted({s["episodes"] for x in done for s in x["scores"] if s.get("episodes")}):
+    if counts := sorted({n for x in done for score in x["scores"] if (n := score.get("episodes"))}):
         sentences.append(f"A run is scored on {' or '.join(f'{n:,}' for n in counts)} episodes.")
     if overrides:
         sentences.append(f"Every run has {', '.join(f'{k}={v}' for k, v in overrides.items())}.")
