@@ -24,8 +24,13 @@ def class_means(x: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return members @ x / members.sum(axis=1, keepdims=True)
 
 
+def _to_nearest(cosines: np.ndarray) -> np.ndarray:
+    """Each row's least cosine distance. It stays above 0, so that it has a log."""
+    return (1 - cosines.max(axis=1)).clip(min=1e-6)
+
+
 class _Distance:
-    """The log of the cosine distance to the nearest class mean, after whitening as `lda` does."""
+    """The cosine distance to the nearest class mean, after whitening as `lda` does."""
 
     def __init__(self, features: np.ndarray, labels: np.ndarray):
         means = class_means(x := unit_rows(features), labels)
@@ -35,8 +40,7 @@ class _Distance:
         self._means = self._whitened(means) * _for_few_shots(means, labels)[:, None]
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
-        cosines = self._whitened(features) @ self._means.T
-        return np.log((1 - cosines.max(axis=1)).clip(min=1e-6))
+        return _to_nearest(self._whitened(features) @ self._means.T)
 
     def _whitened(self, x: np.ndarray) -> np.ndarray:
         return unit_rows(x - (x @ self._directions.T * self._removed) @ self._directions)
@@ -72,7 +76,7 @@ class Novelty:
 
     def at(self, cosine_distances: np.ndarray) -> np.ndarray:
         """The novelty of photos that are so far from their nearest class."""
-        distances, own = np.log(cosine_distances), self._own_distances
+        distances, own = np.log(cosine_distances), self._own_log_distances
         spread, last = max(float(own.std()), _LEAST_SPREAD), 1 / (len(own) + 1)
         shares = np.interp(distances, own, np.linspace(last, 1 - last, len(own)))
         # Past the support's range, the share goes on smoothly towards 0 and 1.
@@ -81,14 +85,14 @@ class Novelty:
 
     def distances(self, features: np.ndarray) -> np.ndarray:
         """The cosine distance to the nearest class."""
-        return np.exp(self._distance(features))
+        return self._distance(features)
 
     @functools.cached_property
     def _distance(self) -> _Distance:
         return _Distance(self.features, self.labels)
 
     @functools.cached_property
-    def _own_distances(self) -> np.ndarray:
+    def _own_log_distances(self) -> np.ndarray:
         x, labels, folds = self.features, self.labels, assign_folds(self.labels)
         distances = [
             _Distance(x[folds != fold], labels[folds != fold])(x[folds == fold])
@@ -97,8 +101,8 @@ class Novelty:
         if (folds >= 0).sum() < _FEWEST_HELD_OUT:
             cosines = unit_rows(x[folds < 0]) @ unit_rows(class_means(unit_rows(x), labels)).T
             cosines[np.arange(len(cosines)), labels[folds < 0]] = -1
-            distances.append(np.log((1 - cosines.max(axis=1)).clip(min=1e-6)))
-        return np.sort(np.concatenate(distances))
+            distances.append(_to_nearest(cosines))
+        return np.sort(np.log(np.concatenate(distances)))
 
 
 def with_doubt(
