@@ -3,8 +3,8 @@
 from fsl_jax.apps.reproduce.papers import TABLES
 from fsl_jax.apps.reproduce.runs import Run
 
-# No table of `reproduce` has this row of Tian et al. (2020).
-_RFS_DISTILL = {"1-shot": (73.9, 0.8), "5-shot": (86.9, 0.5)}
+# No table of `reproduce` has this row of Tian et al. (2020). Its intervals are left out.
+_RFS_DISTILL = {"1-shot": (73.9, 0.0), "5-shot": (86.9, 0.0)}
 
 
 def published(method: str, data: str) -> dict[str, tuple[float, float]]:
