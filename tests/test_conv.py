@@ -34,6 +34,7 @@ def random_shape(seed):
         (11, 21, 21, 160, 8, 3),  # A prime batch, and a side that tiles do not divide.
         (2, 1, 2, 8, 8, 3),
         (6, 9, 7, 3, 16, 3),
+        (36, 32, 32, 3, 4, 3),  # The gradient of the kernel is a sum over four groups.
         (6, 9, 7, 16, 24, 1),
         (2, 9, 9, 8, 8, 5),
         *map(random_shape, range(4)),

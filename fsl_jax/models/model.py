@@ -138,11 +138,12 @@ class Model:
 
     def features(self, images: Images) -> np.ndarray:
         """Like `embed`, but images of any size are resized, and pixels may be floats up to 255."""
-        variables = self.on_device().variables
+        variables, options = self.on_device().variables, devices.compiler_options()
+        compiled = jax.jit(_features, static_argnums=(0, 1), compiler_options=options)
 
         def embed(batch: ArrayLike) -> Array:
             pixels = jax.device_put(batch, devices.batch_sharding(local=True)).astype(jnp.float32)
-            return _features(self.network, self.preprocessing, variables, pixels)
+            return compiled(self.network, self.preprocessing, variables, pixels)
 
         side = self.preprocessing.image_size
         if side >= LARGE_SIDE and jax.default_backend() == "cpu":
@@ -157,7 +158,6 @@ def _with_kernels_in(dtype: str, variables: Variables) -> Variables:
     return jax.tree.map_with_path(rounded, variables)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
 def _features(
     network: Network, preprocessing: Preprocessing, variables: Variables, pixels: Array
 ) -> Array:

@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+_GROUP_PIXELS = 2**14
+
 
 def patch_conv(x: Array, kernel: Array, stride: int) -> Array:
     """Convolution of [N, H, W, C] with [k, k, C, K], for odd k, with k // 2 zeros on each side."""
@@ -25,9 +27,11 @@ def _product(patches: Array, weights: Array) -> Array:
 
 
 def _backward(saved: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
-    # For a single product over all pixels, XLA first writes a transposed copy of dy.
+    # For a single product over all pixels, XLA first writes a transposed copy of dy. Small groups
+    # would cost more, because each writes a whole kernel, and XLA is slow to add those up.
     patches, weights = saved
-    groups = math.gcd(len(patches), 128)
+    most = math.prod(patches.shape[:-1]) // _GROUP_PIXELS
+    groups = math.gcd(len(patches), 2 ** most.bit_length())
     grouped = (a.reshape(groups, -1, a.shape[-1]) for a in (patches, dy))
     return dy @ weights.T, jnp.einsum("gtc,gtk->gck", *grouped).sum(axis=0)
 
