@@ -7,12 +7,13 @@ from pathlib import Path
 
 import pytest
 from helpers import read_metrics
+from shallow import Shallow
 
 from fsl_jax.cli.main import main
 from fsl_jax.methods.optimizers import OPTIMIZERS
 from fsl_jax.methods.terms import TERMS
 from fsl_jax.methods.views.sets import VIEW_SETS
-from fsl_jax.models.backbones import BACKBONES
+from fsl_jax.models.backbones import BACKBONES, resnet12
 
 pytestmark = pytest.mark.usefixtures("quick_compiler", "accelerator_conv")
 
@@ -104,6 +105,7 @@ def test_the_walk_through_quotes_its_example():
 def test_the_page_of_pieces_runs(data_dir, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("FSL_JAX_DATA", str(data_dir))
+    monkeypatch.setattr(resnet12, "ResNet12", Shallow)
     names = {}
     exec("".join(python_blocks("pieces.md")), names)
     assert names["loss"].shape == (32, 4)
