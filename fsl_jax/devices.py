@@ -61,7 +61,7 @@ def cpu_has_bfloat16() -> bool:
     return _cpu_has("avx512_bf16")
 
 
-def compiler_options() -> dict[str, str]:
+def compiler_options() -> dict[str, str | bool]:
     """The options for compiling a network.
 
     JAX 0.10 gives a CPU's matrix products to YNNPACK, which runs most of Winograd's on one core.

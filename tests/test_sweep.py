@@ -107,10 +107,10 @@ def test_a_dry_run_gives_the_steps_of_each_stage(tmp_path):
 
 
 def test_a_teacher_and_each_generation_add_to_the_cost():
-    costs = [cost.flops for _, cost in stage_costs(fsl_jax.load_config("rfs_distill"), timed=False)]
+    costs = [x.cost.flops for x in stage_costs(fsl_jax.load_config("rfs_distill"), timed=False)]
     assert costs == pytest.approx([10.9e15, 14.5e15, 14.5e15], rel=0.01)
     long = fsl_jax.load_config("rfs", TINY | {"max_steps": None, "epochs": 10**6})
-    assert stage_costs(long, timed=True)[0][1].hours > 0
+    assert stage_costs(long, timed=True)[0].cost.hours > 0
 
 
 @pytest.mark.parametrize(

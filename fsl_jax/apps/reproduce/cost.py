@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from fsl_jax import files
+from fsl_jax import devices, files
 from fsl_jax.apps.train.pretrained import shaped_like
 from fsl_jax.apps.train.scores import training_splits
 from fsl_jax.apps.train.stages import stage_configs
@@ -41,6 +41,12 @@ class Cost(NamedTuple):
         return Cost(share * self.flops, None if self.hours is None else share * self.hours)
 
 
+class StageCost(NamedTuple):
+    steps: int
+    images_per_step: int
+    cost: Cost
+
+
 def total(costs: list[Cost]) -> Cost:
     hours = [each.hours for each in costs if each.hours is not None]
     return Cost(sum(each.flops for each in costs), sum(hours) if hours else None)
@@ -62,7 +68,7 @@ def training_size(config: ConfigDict, data_dir: files.PathLike | None = None) ->
 
 def stage_costs(
     config: ConfigDict, *, timed: bool, data_dir: files.PathLike | None = None
-) -> list[tuple[int, Cost]]:
+) -> list[StageCost]:
     """Each stage's steps and their cost, without compiling or scoring.
 
     The FLOPs are three times the network's forward pass, and once more for a teacher like it.
@@ -80,7 +86,8 @@ def stage_costs(
         side = recipe.preprocessing.image_size
         flops = passes * _forward_flops(Network(recipe.method.backbone, {}), side)
         seconds = _seconds_of_a_step(stand_in_recipe(stage, split, start)) if timed else None
-        costs.append((steps, Cost(flops, seconds and seconds * steps / 3600)))
+        cost = Cost(flops, seconds and seconds * steps / 3600)
+        costs.append(StageCost(steps, recipe.images_per_step, cost))
     return costs
 
 
@@ -109,8 +116,9 @@ def _forward_flops(network: Network, side: int) -> int:
 
 
 def _seconds_of_a_step(recipe: Recipe) -> float:
-    step, batch = make_step(recipe), recipe.loader(0)
-    state, _ = jax.block_until_ready(step(initial_state(recipe), batch))  # This one compiles.
+    state, batch = initial_state(recipe), recipe.loader(0)
+    step = make_step(recipe).lower(state, batch).compile(devices.compiler_options())
+    state, _ = jax.block_until_ready(step(state, batch))  # This one warms up.
     start, count = time.perf_counter(), 0
     while count < _LEAST_TIMED_STEPS or time.perf_counter() - start < _TIMED_SECONDS:
         state, _ = jax.block_until_ready(step(state, batch))

@@ -8,15 +8,14 @@ from typing import Any, Protocol, TypeVar
 from ml_collections import ConfigDict
 
 from fsl_jax import files
-from fsl_jax.apps.reproduce.cost import Cost, stage_costs, total
+from fsl_jax.apps.reproduce.cost import Cost, StageCost, stage_costs, total
 from fsl_jax.apps.train.run import Status
-from fsl_jax.apps.train.stages import stage_configs, stage_folders
+from fsl_jax.apps.train.stages import stage_folders
 from fsl_jax.data.benchmarks import SIZES
 from fsl_jax.data.datasets import open_data
 from fsl_jax.errors import InputError, log
 from fsl_jax.evaluation.protocol import episode_protocol
 from fsl_jax.methods.checks import check_config
-from fsl_jax.methods.views.sets import view_set
 from fsl_jax.training.saved import reached_step
 
 NOT_STARTED = Status(trained=False, results=None)
@@ -54,7 +53,7 @@ def script(
     then: Callable[[P], Iterable[str]] = lambda _: (),
 ) -> str:
     """A shell script that trains each job and `then` does more, with the costs in comments."""
-    lines, left, timings = [], list[Cost](), dict[str, list[tuple[int, Cost]]]()
+    lines, left, timings = [], list[Cost](), dict[str, list[StageCost]]()
     data_sets = set[str]()
     for job, (trained, _) in jobs:
         config = job.config
@@ -64,13 +63,12 @@ def script(
         if (key := repr(alike.to_dict())) not in timings:
             timings[key] = stage_costs(config, timed=hours, data_dir=data_dir)
         reached = [reached_step(folder) for folder in stage_folders(config, job.workdir)]
-        for done, (steps, cost) in zip(reached, timings[key], strict=True):
+        for done, (steps, _, cost) in zip(reached, timings[key], strict=True):
             left.append(cost.share(0 if trained else max(1 - done / max(steps, 1), 0)))
-        whole = total([cost for _, cost in timings[key]])
+        whole = total([stage.cost for stage in timings[key]])
         state = ", trained" if trained else f", {sum(reached):,} steps done" if any(reached) else ""
         stages = ", then ".join(
-            f"{steps:,} steps of {stage.batch_size * view_set(stage).copies:,} images"
-            for stage, (steps, _) in zip(stage_configs(config), timings[key], strict=True)
+            f"{steps:,} steps of {images:,} images" for steps, images, _ in timings[key]
         )
         name = " ".join(job.workdir.name.split())
         lines.append(f"# {name}: {stages}{state}; {whole}")
