@@ -19,7 +19,7 @@ from fsl_jax.evaluation.classifiers import DEFAULT_CLASSIFIER
 from fsl_jax.evaluation.encoder import Encoder, Models, base_logits, load_models, support_augment
 from fsl_jax.evaluation.overlap import count_seen, overlap_is_known
 from fsl_jax.evaluation.protocol import AnyProtocol, Protocol, WholeSplit, episodic
-from fsl_jax.evaluation.ready_features import ReadyFeatures, read_features
+from fsl_jax.evaluation.ready_features import ReadyFeatures, looking_up, read_features
 from fsl_jax.evaluation.results import Results, result_key, write_results
 from fsl_jax.evaluation.scoring import Score, mean_and_interval, outcomes, rows_of
 from fsl_jax.models.model import Model
@@ -241,7 +241,7 @@ def _measure_ready(
         "model": None,
         "scores": [],
     }
-    solved = list(outcomes(ready.embed, ready.split, protocol, centre=centre))
+    solved = list(outcomes(looking_up(ready.values), ready.split, protocol, centre=centre))
     if answers is not None:
         answers[ready.name] = arrays_of(solved, ready.split, ready.rows)
     _add_rows(results, ready.name, rows_of(solved, protocol))

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fsl_jax import files
-from fsl_jax.data.split import Images, Split
+from fsl_jax.data.split import Split
 from fsl_jax.errors import InputError, brief, log, some
+from fsl_jax.evaluation.features import Embed
 
 
 class ReadyFeatures(NamedTuple):
@@ -39,8 +40,10 @@ class ReadyFeatures(NamedTuple):
             split=Split("all", self.rows[kept[split.labels]], classes, split.counts[kept])
         )
 
-    def embed(self, images: Images) -> np.ndarray:
-        return self.values[images[:]]
+
+def looking_up(values: np.ndarray) -> Embed:
+    """Embeds a split that has row numbers of `values` in place of its images."""
+    return lambda rows: values[rows[:]]
 
 
 def read_features(source: files.PathLike | tuple[Any, Any]) -> ReadyFeatures:

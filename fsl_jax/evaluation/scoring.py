@@ -17,7 +17,7 @@ from fsl_jax.errors import InputError
 from fsl_jax.evaluation.episodes import by_size, classes_of, groups_that_fit, sample_tasks
 from fsl_jax.evaluation.features import Embed, episode_features
 from fsl_jax.evaluation.protocol import Protocol, episodic
-from fsl_jax.evaluation.ready_features import as_features
+from fsl_jax.evaluation.ready_features import as_features, looking_up
 from fsl_jax.evaluation.solver import Features, Solver, Tasks
 from fsl_jax.models.batching import embed_in_batches
 
@@ -83,7 +83,7 @@ def score(
             "`support_copies`."
         )
     numbered = dataclasses.replace(split, images=np.arange(len(values)))
-    return score_rows(lambda rows: values[rows[:]], numbered, protocol, centre=centre)
+    return score_rows(looking_up(values), numbered, protocol, centre=centre)
 
 
 def _checked_features(embed: Callable[[np.ndarray], Any], pixels: Any) -> np.ndarray:

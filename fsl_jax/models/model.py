@@ -138,8 +138,7 @@ class Model:
 
     def features(self, images: Images) -> np.ndarray:
         """Like `embed`, but images of any size are resized, and pixels may be floats up to 255."""
-        variables, options = self.on_device().variables, devices.compiler_options()
-        compiled = jax.jit(_features, static_argnums=(0, 1), compiler_options=options)
+        variables, compiled = self.on_device().variables, _compiled_features()
 
         def embed(batch: ArrayLike) -> Array:
             pixels = jax.device_put(batch, devices.batch_sharding(local=True)).astype(jnp.float32)
@@ -156,6 +155,12 @@ def _with_kernels_in(dtype: str, variables: Variables) -> Variables:
         return leaf.astype(jnp.dtype(dtype), copy=False) if path[-1].key == "kernel" else leaf
 
     return jax.tree.map_with_path(rounded, variables)
+
+
+@functools.cache
+def _compiled_features() -> jax.stages.Wrapped:
+    """The options depend on the backend, which an import must not start."""
+    return jax.jit(_features, static_argnums=(0, 1), compiler_options=devices.compiler_options())
 
 
 def _features(

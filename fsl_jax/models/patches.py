@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-_GROUP_PIXELS = 2**14
+_LEAST_GROUP_PIXELS = 2**13  # A kernel's gradient is summed in groups of at least this many.
 
 
 def patch_conv(x: Array, kernel: Array, stride: int) -> Array:
@@ -30,8 +30,8 @@ def _backward(saved: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
     # For a single product over all pixels, XLA first writes a transposed copy of dy. Small groups
     # would cost more, because each writes a whole kernel, and XLA is slow to add those up.
     patches, weights = saved
-    most = math.prod(patches.shape[:-1]) // _GROUP_PIXELS
-    groups = math.gcd(len(patches), 2 ** most.bit_length())
+    most_groups = max(math.prod(patches.shape[:-1]) // _LEAST_GROUP_PIXELS, 1)
+    groups = math.gcd(len(patches), 2 ** int(math.log2(most_groups)))
     grouped = (a.reshape(groups, -1, a.shape[-1]) for a in (patches, dy))
     return dy @ weights.T, jnp.einsum("gtc,gtk->gck", *grouped).sum(axis=0)
 
