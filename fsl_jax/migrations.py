@@ -33,12 +33,10 @@ def model(description: Json) -> Json:
     arguments = {"widths": saved["widths"], "drop_rate": saved["drop_rate"]}
     if saved["backbone"] == "resnet12":
         arguments["dropblock_ramp_steps"] = saved["dropblock_ramp_steps"]
-    joint = saved["transforms"] if saved.get("joint_labels") else 0
     hidden = {"hidden_layers": saved["head_layers"]}
-    classifier = {"cosine_scale": saved.get("cosine_scale"), "transforms": joint}
     heads = {
-        "classifier": {"outputs": saved["classes"], **classifier},
-        "equivariance_head": {"outputs": saved["transforms"] - joint, **hidden},
+        "classifier": {"outputs": saved["classes"]},
+        "equivariance_head": {"outputs": saved["transforms"], **hidden},
         "invariance_head": {"outputs": saved["invariant_dimensions"], **hidden},
     }
     heads = {name: head for name, head in heads.items() if head["outputs"]}
