@@ -54,6 +54,8 @@ def main() -> None:
     print("| Run | PFLOP | 1-shot | 5-shot |\n|---|---|---|---|")
     for workdir in args.workdirs:
         record = read_record(workdir)
+        if args.plot and record["data"]["name"] != "cifar_fs":
+            parser.error(f"the plot is of cifar_fs, but {workdir} trained on other data.")
         record["model"]["widths"] = tuple(record["model"]["widths"])  # JSON gives a list.
         pflop = training_flops(ConfigDict(record)) / 1e15
         scores = json.loads((workdir / "results.json").read_text())["scores"]

@@ -15,6 +15,7 @@ from ml_collections import ConfigDict
 
 import fsl_jax
 from fsl_jax.apps.reproduce.cost import stand_in_recipe
+from fsl_jax.apps.train.stages import stage_configs
 from fsl_jax.data.benchmarks import SIZES
 from fsl_jax.data.split import Split
 from fsl_jax.models import conv
@@ -24,7 +25,11 @@ from fsl_jax.training.step import make_step
 
 
 def training_flops(config: ConfigDict) -> int:
-    """Those of one stage, on the whole of the config's benchmark."""
+    """Those of all stages, on the whole of the config's benchmark."""
+    return sum(map(_stage_flops, stage_configs(config)))
+
+
+def _stage_flops(config: ConfigDict) -> int:
     classes, images = SIZES[config.data.name]["train"]
     counts = np.full(classes, min(images // classes, config.data.images_per_class or images))
     side = config.data.image_size

@@ -46,12 +46,6 @@ TRIALS: dict[str, dict[str, Any]] = {
     "no_turns": {"views": "standard", "loss.equivariance": 0},
     "turns_head": {"model.joint_labels": False, "model.head_layers": 1},
     "linear": {"model.cosine_scale": None},
-    "weak_decay": {"optimizer.weight_decay": 0.05},
-    # Each of these tries something else.
-    "windows": {"views": "m16"},
-    "small_batch": {"batch_size": 128},
-    "no_jitter": {"augment.jitter": 0},
-    "sharp_cosine": {"model.cosine_scale": 20},
 }
 
 
