@@ -30,7 +30,6 @@ def get_config(argument: str = "cifar_fs") -> ConfigDict:
 
 
 def long(c: ConfigDict) -> None:
-    """Five times the FLOPs. The decay is weaker, so that it adds up to about the same."""
-    c.epochs = 54
+    """Three times the FLOPs, most of them for a wider network."""
+    c.epochs = 32
     _common.scale_widths(c, 3 / 2)
-    c.optimizer.weight_decay = 0.05

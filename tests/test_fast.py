@@ -8,6 +8,7 @@ from helpers import batches, noise_split, on_eight_devices, read_metrics
 
 import fsl_jax
 from benchmarks.flops import training_flops
+from fsl_jax.apps.reproduce.cost import stand_in_recipe
 from fsl_jax.data.benchmarks import SIZES
 from fsl_jax.methods.checks import check_config
 from fsl_jax.training.recipe import make_recipe
@@ -16,6 +17,7 @@ from fsl_jax.training.step import make_step
 
 pytestmark = pytest.mark.usefixtures("quick_compiler", "accelerator_conv")
 
+LONG = "fast:cifar_fs,long"
 SPLIT = noise_split([4] * 3)
 TINY = {
     "model.widths": (4, 4, 4, 8),
@@ -67,6 +69,13 @@ def test_invariance_trains_on_sampled_copies(copies):
     assert np.any(after.params["invariance_head"]["norm_1"]["bias"])
 
 
+def test_a_joint_classifier_can_teach_the_turns():
+    settings = TINY | {"teacher.kind": "frozen", "loss.kl_transform": 1.0}
+    recipe = stand_in_recipe(fsl_jax.load_config("fast", settings), SPLIT)
+    _, metrics = jax.eval_shape(make_step(recipe), abstract_state(recipe), recipe.loader(0))
+    assert "kl_transform" in metrics
+
+
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_the_step_has_no_loop_on_accelerators(platform):
     recipe = make_recipe(
@@ -83,14 +92,23 @@ def test_it_has_a_config_for_every_benchmark_and_for_a_folder(option, tmp_path):
     for data in *SIZES, tmp_path:
         config = fsl_jax.load_config(f"fast:{data}{option}")
         check_config(config)
-        assert config.epochs == {"": 25, ",long": 54, ",small": 10}[option]
+        assert config.epochs == {"": 25, ",long": 32, ",small": 10}[option]
     assert config.batch_size == 64
+
+
+@pytest.mark.parametrize("data", ["mini_imagenet", "meta_dataset"])
+def test_its_step_takes_the_larger_benchmarks_images(data):
+    config = fsl_jax.load_config(f"fast:{data}", {"batch_size": 4})
+    recipe = make_recipe(config, noise_split([2] * 3, config.data.image_size))
+    _, metrics = jax.eval_shape(make_step(recipe), abstract_state(recipe), recipe.loader(0))
+    assert {"class", "equivariance"} <= set(metrics)
 
 
 @pytest.mark.parametrize(
     ("spec", "least", "most"),
-    # RFS's is 90 epochs of 38,400 images, at 3.14 GFLOP for the convolutions of each.
-    [("rfs", 10.8, 11.0), ("fast", 0.72, 1.1), ("fast:cifar_fs,long", 3.6, 4.0)],
+    # An epoch has 38,400 images, and at full width the convolutions of each take 3.14 GFLOP. RFS
+    # has 90 epochs. In `fast` they come to 0.76 and 2.18 PFLOP, to which Muon adds over 3%.
+    [("rfs", 10.8, 11.0), ("rfs_distill", 33, 42), ("fast", 0.78, 1.1), (LONG, 2.25, 4.0)],
 )
 def test_a_recipe_stays_within_its_budget(spec, least, most):
     assert least < training_flops(fsl_jax.load_config(spec)) / 1e15 < most

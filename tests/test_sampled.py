@@ -48,6 +48,7 @@ def test_a_single_copy_is_transformed_with_the_given_chance():
         ({"sampling.copies": 17}, "makes only 16"),
         ({"sampling.copies": 1, "views": "jigsaw"}, "draws its own copies"),
         ({"sampling.copies": 2, "cutmix.share": 0.5}, "CutMix would make wrong"),
+        ({"model.joint_labels": True, "cutmix.share": 0.5}, "one class for each copy"),
     ],
 )
 def test_samples_that_cannot_be_are_refused(settings, message):
