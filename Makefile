@@ -4,9 +4,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 EXTRAS ?=
-PIP ?= $(BIN)/python -m pip
 
 BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip
 comma := ,
 
 .PHONY: install demo test lint lint-scripts check-install
