@@ -14,7 +14,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 import fsl_jax
-from fsl_jax.apps.reproduce.cost import stand_in_recipe
+from fsl_jax.apps.reproduce.cost import blank_split, stand_in_recipe
 from fsl_jax.apps.train.stages import stage_configs
 from fsl_jax.data.benchmarks import SIZES
 from fsl_jax.data.split import Split
@@ -26,15 +26,13 @@ from fsl_jax.training.step import make_step
 
 def training_flops(config: ConfigDict) -> int:
     """Those of all stages, on the whole of the config's benchmark."""
-    return sum(map(_stage_flops, stage_configs(config)))
-
-
-def _stage_flops(config: ConfigDict) -> int:
     classes, images = SIZES[config.data.name]["train"]
     counts = np.full(classes, min(images // classes, config.data.images_per_class or images))
-    side = config.data.image_size
-    blank = np.broadcast_to(np.uint8(0), (counts.sum(), side, side, 3))
-    split = Split("train", blank, tuple(map(str, range(classes))), counts)
+    split = blank_split(counts, config.data.image_size)
+    return sum(_stage_flops(stage, split) for stage in stage_configs(config))
+
+
+def _stage_flops(config: ConfigDict, split: Split) -> int:
     recipe = stand_in_recipe(config, split)
     with mock.patch.object(conv, "conv", conv._xla_conv):
         step = jax.make_jaxpr(make_step(recipe))(abstract_state(recipe), recipe.loader(0))

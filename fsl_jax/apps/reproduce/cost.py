@@ -77,8 +77,7 @@ def stage_costs(
     config = shaped_like(config, start) if start else config
     (classes, images), costs = training_size(config, data_dir), []
     counts = np.full(classes, min(-(-images // classes), _MOST_PER_CLASS))
-    blank = np.broadcast_to(np.uint8(0), (counts.sum(), *[config.data.image_size] * 2, 3))
-    split = Split("train", blank, tuple(map(str, range(classes))), counts)
+    split = blank_split(counts, config.data.image_size)
     for stage in stage_configs(config):
         steps = count_steps(stage, images)
         recipe = make_recipe(_with_ema(stage), split, None, start)
@@ -89,6 +88,12 @@ def stage_costs(
         cost = Cost(flops, seconds and seconds * steps / 3600)
         costs.append(StageCost(steps, recipe.images_per_step, cost))
     return costs
+
+
+def blank_split(counts: np.ndarray, side: int) -> Split:
+    """Classes with these numbers of black images, which take no memory."""
+    blank = np.broadcast_to(np.uint8(0), (counts.sum(), side, side, 3))
+    return Split("train", blank, tuple(map(str, range(len(counts)))), counts)
 
 
 def stand_in_recipe(config: ConfigDict, split: Split, start: Model | None = None) -> Recipe:
