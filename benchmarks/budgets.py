@@ -56,6 +56,8 @@ def main() -> None:
         record = read_record(workdir)
         if args.plot and record["data"]["name"] != "cifar_fs":
             parser.error(f"the plot is of cifar_fs, but {workdir} trained on other data.")
+        if (workdir / "stages").exists():
+            parser.error(f"{workdir} has several stages. Count its FLOPs with benchmarks.flops.")
         record["model"]["widths"] = tuple(record["model"]["widths"])  # JSON gives a list.
         pflop = training_flops(ConfigDict(record)) / 1e15
         scores = json.loads((workdir / "results.json").read_text())["scores"]
