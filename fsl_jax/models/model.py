@@ -119,10 +119,8 @@ class Model:
 
     def on_device(self) -> "Model":
         """The same model, whose `features` need not send the weights to the device at each call."""
-        variables = self.variables
-        if self.is_transformer:  # Otherwise each batch would round the same weights again.
-            variables = _with_kernels_in(self.network.dtype, variables)
-        placed = jax.device_put(variables, devices.replicated(local=True))
+        # They stay float32. A CPU would widen stacked bfloat16 weights again for every batch.
+        placed = jax.device_put(self.variables, devices.replicated(local=True))
         return dataclasses.replace(self, variables=placed)
 
     def embed(self, images: ArrayLike | LazyImages) -> np.ndarray:
@@ -148,13 +146,6 @@ class Model:
         if side >= LARGE_SIDE and jax.default_backend() == "cpu":
             return embed_in_pairs(embed, images)
         return embed_in_batches(embed, images, side)
-
-
-def _with_kernels_in(dtype: str, variables: Variables) -> Variables:
-    def rounded(path: tuple[Any, ...], leaf: Any) -> Any:
-        return leaf.astype(jnp.dtype(dtype), copy=False) if path[-1].key == "kernel" else leaf
-
-    return jax.tree.map_with_path(rounded, variables)
 
 
 @functools.cache

@@ -45,16 +45,17 @@ class Layer(nn.Module):
     @nn.nowrap
     def attend(self, queries: Array, tokens: Array) -> Array:
         """What [N, Q, D] queries read from [N, T, D] tokens."""
-        width = tokens.shape[-1]
+        (count, _, width), heads = tokens.shape, self.attention_heads
 
         def by_head(x: Array, name: str) -> Array:
-            y = Linear(width, self.dtype, name=name)(x)
-            return y.reshape(*y.shape[:2], self.attention_heads, -1).swapaxes(1, 2)
+            """Images and heads share the first axis, which a CPU multiplies faster than two."""
+            y = Linear(width, self.dtype, name=name)(x).reshape(count, -1, heads, width // heads)
+            return y.swapaxes(1, 2).reshape(count * heads, -1, width // heads)
 
         q, k, v = by_head(queries, "query"), by_head(tokens, "key"), by_head(tokens, "value")
         # On a CPU this is a tenth faster than `jax.nn.dot_product_attention`, over a whole layer.
-        scores = _product(q * q.shape[-1] ** -0.5, k.swapaxes(2, 3), self.dtype)
-        read = _product(jax.nn.softmax(scores), v, self.dtype)
+        scores = _product(q * q.shape[-1] ** -0.5, k.swapaxes(1, 2), self.dtype)
+        read = _product(jax.nn.softmax(scores), v, self.dtype).reshape(count, heads, *q.shape[1:])
         return Linear(width, self.dtype, name="output")(read.swapaxes(1, 2).reshape(queries.shape))
 
     @nn.nowrap
