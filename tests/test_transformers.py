@@ -194,7 +194,9 @@ def test_it_starts_a_run_gently_and_teaches_features(saved, data_dir, tmp_path):
     assert 0 < moved < 4 * 2e-5  # A step of Adam moves a weight by about the rate at most.
 
 
-def test_small_images_are_enlarged_for_it(saved, data_dir, tmp_path):
+def test_small_images_are_enlarged_for_it(saved, data_dir, tmp_path, monkeypatch):
+    # Such a CPU trains in float32 and embeds in bfloat16.
+    monkeypatch.setattr(devices, "cpu_has_bfloat16", lambda: True)
     start = shutil.copytree(saved["dinov2"][0], tmp_path / "start")
     pixels = {"size": 32, "image_mean": MEAN, "image_std": STD}
     (start / "preprocessor_config.json").write_text(json.dumps(pixels))

@@ -13,7 +13,7 @@ from fsl_jax.methods.teachers import FrozenTeacher
 from fsl_jax.methods.views.sets import VIEW_SETS
 from fsl_jax.models.export import save_model
 from fsl_jax.models.model import Model, Preprocessing
-from fsl_jax.models.network import Variables
+from fsl_jax.models.network import Variables, inference_dtype
 from fsl_jax.models.origin import Origin, default_origin
 from fsl_jax.training.locks import locked
 from fsl_jax.training.loop import run_steps
@@ -75,4 +75,6 @@ def with_lineage(origin: Origin, data: Split, start: Model | None, teacher: Mode
 def to_model(recipe: Recipe, variables: Variables, origin: Origin) -> Model:
     """A model with a copy of the variables on this host, which the next step cannot consume."""
     variables = jax.tree.map(np.array, jax.device_get(variables))
-    return Model(recipe.network, variables, recipe.preprocessing, recipe.data.classes, origin)
+    # It computes as it will once it is loaded, so that `evaluate` repeats the run's scores.
+    network = recipe.network.clone(dtype=inference_dtype(recipe.network.backbone, recipe.dtype))
+    return Model(network, variables, recipe.preprocessing, recipe.data.classes, origin)
