@@ -1,7 +1,9 @@
 # Every target makes its own virtual environment. For another Python or an accelerator:
 #   make test PYTHON=python3.12 VENV=.venv-3.12
 #   make demo EXTRAS=cuda VENV=.venv-cuda
-PYTHON ?= python3
+# .python-version has the newest Python that Grain is built for.
+NEWEST := $(shell cat .python-version)
+PYTHON ?= $(or $(shell command -v python$(NEWEST)),python3)
 VENV ?= .venv
 EXTRAS ?=
 
@@ -14,7 +16,7 @@ comma := ,
 install: $(VENV)/.installed
 
 $(VENV)/.installed: pyproject.toml setup.py
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or newer is needed: make PYTHON=python3.12")'
+	@$(PYTHON) -c 'import sys; (3, 12) <= sys.version_info[:2] <= ($(subst .,$(comma),$(NEWEST))) or sys.exit("Python 3.12 to $(NEWEST) is needed: make PYTHON=python$(NEWEST)")'
 	$(PYTHON) -m venv $(VENV)
 	$(PIP) install --quiet --editable '.[dev$(if $(EXTRAS),$(comma)$(EXTRAS))]'
 	@touch $@
@@ -24,7 +26,7 @@ demo: install
 
 # Some tests compare with PyTorch.
 $(VENV)/.torch: $(VENV)/.installed
-	$(BIN)/python -m pip install --quiet --no-compile torch==2.13.0
+	$(BIN)/python -m pip install --quiet --no-compile torch==2.16.0
 	@touch $@
 
 test: $(VENV)/.torch

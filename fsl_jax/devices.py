@@ -57,27 +57,11 @@ def compute_dtype(name: str = "auto") -> str:
     return choose("dtype", name, {"auto": auto, "float32": "float32", "bfloat16": "bfloat16"})
 
 
-def cpu_has_bfloat16() -> bool:
-    return _cpu_has("avx512_bf16")
-
-
-def compiler_options() -> dict[str, str | bool]:
-    """The options for compiling a network.
-
-    JAX 0.10 gives a CPU's matrix products to YNNPACK, which runs most of Winograd's on one core.
-    Eigen shares them out. It gets them only where that was measured to gain, which is with AVX2.
-    """
-    only_avx2 = jax.default_backend() == "cpu" and _cpu_has("avx2") and not _cpu_has("avx512f")
-    if only_avx2 and jax.__version__.startswith("0.10."):
-        return {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"}
-    return {}
-
-
 @functools.cache
-def _cpu_has(instructions: str) -> bool:
-    """Whether Linux lists them for this x86 processor."""
+def cpu_has_bfloat16() -> bool:
+    """Whether Linux lists AVX-512's bfloat16 instructions for this processor."""
     info = Path("/proc/cpuinfo")
-    return info.exists() and instructions in info.read_text()
+    return info.exists() and "avx512_bf16" in info.read_text()
 
 
 def keep_compiled() -> None:

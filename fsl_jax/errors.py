@@ -9,9 +9,6 @@ import logging
 import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
 class _StandardError(logging.Handler):
@@ -65,7 +62,7 @@ def some(names: Iterable[str]) -> str:
     return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
 
 
-def choose(kind: str, name: str, options: Mapping[str, T]) -> T:
+def choose[T](kind: str, name: str, options: Mapping[str, T]) -> T:
     """`options[name]`, for a name that the user gave."""
     if name not in options:
         raise unknown(kind, name, options)

@@ -10,7 +10,6 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TypeVar
 
 import jax
 import numpy as np
@@ -18,8 +17,6 @@ from jax.experimental import multihost_utils
 
 from fsl_jax import files
 from fsl_jax.errors import InputError
-
-T = TypeVar("T")
 
 _LOOPBACK = "127.", "localhost:", "[::1]:"
 _PATIENCE = 30  # Seconds that a host which has ended waits for the others to end.
@@ -108,7 +105,7 @@ def on_lead(write: Callable[[], object]) -> None:
             write()
 
 
-def lead_first(work: Callable[[], T]) -> T:
+def lead_first[T](work: Callable[[], T]) -> T:
     """Runs `work()` on the lead, and then on the other hosts, which find what it has stored."""
     results = []
     gather(np.array(0))  # The hosts connect at their first exchange, and do not wait long for that.

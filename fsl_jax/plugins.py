@@ -10,15 +10,13 @@ import traceback
 from collections.abc import Iterator, Mapping
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from fsl_jax import files
 from fsl_jax.errors import InputError, brief, unknown
 
-T = TypeVar("T")
 
-
-class Registry(dict[str, T]):
+class Registry[T](dict[str, T]):
     """The pieces of one kind, by name. An unknown name raises `InputError`."""
 
     def __init__(self, kind: str, shipped: Mapping[str, T]):

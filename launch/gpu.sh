@@ -16,15 +16,17 @@ fi
 
 step() { if [[ $dry ]]; then printf '%q ' "$@"; echo; else "$@"; fi; }
 
-# With an older Python, pip fails without saying why.
-recent() { step "$1" -c 'import sys; sys.exit(sys.version_info < (3, 11))'; }
+# With another Python, pip fails without saying why. Grain is not built for a newer one.
+newest=$(<"$repo/.python-version")
+python=${PYTHON:-$(command -v "python$newest" || echo python3)}
+fits() { step "$1" -c "import sys; sys.exit(not (3, 12) <= sys.version_info[:2] <= (${newest/./, }))"; }
 refuse() { echo "gpu.sh: $*" >&2; exit 2; }
 
 if [[ -x $venv/bin/python ]]; then
-  recent "$venv/bin/python" || refuse "$venv has a Python before 3.11. Delete it, or choose another VENV."
+  fits "$venv/bin/python" || refuse "$venv lacks Python 3.12 to $newest. Delete it, or choose another VENV."
 else
-  recent "${PYTHON:-python3}" || refuse "Python 3.11 or newer is needed. Name one, as in PYTHON=python3.12."
-  step "${PYTHON:-python3}" -m venv "$venv"
+  fits "$python" || refuse "Python 3.12 to $newest is needed. Name one, as in PYTHON=python$newest."
+  step "$python" -m venv "$venv"
 fi
 [[ -x $venv/bin/fsl-jax ]] || step "$venv/bin/python" -m pip install --quiet --editable "${repo}[cuda]"
 # JAX would otherwise fall back to the CPU, and train a thousand times as slowly.

@@ -63,19 +63,15 @@ def quick_compiler():
     jax.config.update("jax_disable_most_optimizations", True)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
-        options = {"xla_cpu_parallel_codegen_split_count": 1}  # No core is spare.
-        # XLA's older code generator takes half the time. Later versions have only the newer one.
-        if jax.__version__.startswith("0.10."):
-            options["xla_cpu_use_fusion_emitters"] = False
+        option = "xla_cpu_parallel_codegen_split_count"  # It is 1, as no core is spare.
 
         def quick(*arguments, usual=compiler.get_compile_options, **settings):
             chosen = usual(*arguments, **settings)
-            chosen.env_option_overrides = [*chosen.env_option_overrides, *options.items()]
+            chosen.env_option_overrides = [*chosen.env_option_overrides, (option, 1)]
             return chosen
 
         patch.setattr(compiler, "get_compile_options", quick)
-        for name, value in options.items():
-            patch.setenv("XLA_FLAGS", f"--{name}={value}".lower(), prepend=" ")
+        patch.setenv("XLA_FLAGS", f"--{option}=1", prepend=" ")
         yield
     jax.config.update("jax_disable_most_optimizations", False)
 

@@ -203,10 +203,11 @@ def test_one_gpu_machine(has_gpu, tmp_path):
 
 
 @pytest.mark.parametrize(("folder", "remedy"), [("venv", "Delete it"), ("system", "PYTHON=")])
-def test_an_old_python_is_refused(folder, remedy, tmp_path):
-    old = tmp_path / folder / "bin" / "python"
-    program(old, "import sys; sys.version_info = (3, 10); exec(sys.argv[2])")
-    env = os.environ | {"VENV": str(tmp_path / "venv"), "PYTHON": str(old)}
+@pytest.mark.parametrize("version", [(3, 11, 9), (3, 99, 0)])
+def test_a_python_that_cannot_install_it_is_refused(version, folder, remedy, tmp_path):
+    python = tmp_path / folder / "bin" / "python"
+    program(python, f"import sys; sys.version_info = {version}; exec(sys.argv[2])")
+    env = os.environ | {"VENV": str(tmp_path / "venv"), "PYTHON": str(python)}
     done = subprocess.run([LAUNCH / "gpu.sh", *JOB], env=env, capture_output=True, text=True)
     assert done.returncode == 2
     assert remedy in done.stderr

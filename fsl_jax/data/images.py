@@ -7,13 +7,9 @@ import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 import numpy as np
 from PIL import Image
-
-T = TypeVar("T")
-U = TypeVar("U")
 
 
 def squash(image: Image.Image, size: int) -> np.ndarray:
@@ -66,7 +62,7 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
-def decode_each(decode: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
+def decode_each[T, U](decode: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
     """Like `map`, on several threads. There are at most eight, as each may hold a whole photo."""
     threads, items = min(cores(), 8), iter(items)
     with ThreadPoolExecutor(threads) as pool:

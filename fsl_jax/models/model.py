@@ -136,11 +136,11 @@ class Model:
 
     def features(self, images: Images) -> np.ndarray:
         """Like `embed`, but images of any size are resized, and pixels may be floats up to 255."""
-        variables, compiled = self.on_device().variables, _compiled_features()
+        variables = self.on_device().variables
 
         def embed(batch: ArrayLike) -> Array:
             pixels = jax.device_put(batch, devices.batch_sharding(local=True)).astype(jnp.float32)
-            return compiled(self.network, self.preprocessing, variables, pixels)
+            return _features(self.network, self.preprocessing, variables, pixels)
 
         side = self.preprocessing.image_size
         if side >= LARGE_SIDE and jax.default_backend() == "cpu":
@@ -148,12 +148,7 @@ class Model:
         return embed_in_batches(embed, images, side)
 
 
-@functools.cache
-def _compiled_features() -> jax.stages.Wrapped:
-    """The options depend on the backend, which an import must not start."""
-    return jax.jit(_features, static_argnums=(0, 1), compiler_options=devices.compiler_options())
-
-
+@functools.partial(jax.jit, static_argnums=(0, 1))
 def _features(
     network: Network, preprocessing: Preprocessing, variables: Variables, pixels: Array
 ) -> Array:

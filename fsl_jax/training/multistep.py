@@ -54,13 +54,7 @@ def make_call(recipe: Recipe) -> jax.stages.Wrapped:
 
     whole = devices.replicated()
     shardings = whole, Call(whole, batch_shardings(axis=1), whole)
-    return jax.jit(
-        call,
-        in_shardings=shardings,
-        out_shardings=whole,
-        donate_argnums=0,
-        compiler_options=devices.compiler_options(),
-    )
+    return jax.jit(call, in_shardings=shardings, out_shardings=whole, donate_argnums=0)
 
 
 def compile_call(recipe: Recipe, state: TrainState, inputs: Call) -> jax.stages.Compiled:

@@ -3,7 +3,6 @@
 import collections
 import time
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
 
 import jax
 from tqdm.auto import tqdm
@@ -11,8 +10,6 @@ from tqdm.auto import tqdm
 from fsl_jax import hosts
 from fsl_jax.methods.method import Metrics
 from fsl_jax.training.multistep import DIVERGED_AT
-
-T = TypeVar("T")
 
 
 class Progress:
@@ -28,7 +25,7 @@ class Progress:
         self._since, self._starved = time.perf_counter(), 0.0
         self._shown: dict[str, str] = {}
 
-    def timed(self, loader: Iterable[T]) -> Iterator[T]:
+    def timed[T](self, loader: Iterable[T]) -> Iterator[T]:
         """Passes on what `loader` yields, and counts each wait that ends with the device idle."""
         start = time.perf_counter()
         for item in loader:

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from fsl_jax import devices, files
+from fsl_jax import files
 from fsl_jax.apps.train.pretrained import shaped_like
 from fsl_jax.apps.train.scores import training_splits
 from fsl_jax.apps.train.stages import stage_configs
@@ -122,7 +122,7 @@ def _forward_flops(network: Network, side: int) -> int:
 
 def _seconds_of_a_step(recipe: Recipe) -> float:
     state, batch = initial_state(recipe), recipe.loader(0)
-    step = make_step(recipe).lower(state, batch).compile(devices.compiler_options())
+    step = make_step(recipe)
     state, _ = jax.block_until_ready(step(state, batch))  # This one warms up.
     start, count = time.perf_counter(), 0
     while count < _LEAST_TIMED_STEPS or time.perf_counter() - start < _TIMED_SECONDS:

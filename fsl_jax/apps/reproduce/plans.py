@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from ml_collections import ConfigDict
 
@@ -34,9 +34,6 @@ class Planned(Protocol):
     def workdir(self) -> Path: ...
 
 
-P = TypeVar("P", bound=Planned)
-
-
 def check_scored(config: ConfigDict) -> None:
     """Refuses a config that is wrong, or that would give a table no score."""
     check_config(config)
@@ -45,7 +42,7 @@ def check_scored(config: ConfigDict) -> None:
         raise InputError("a table needs scores, so config.eval.episodes cannot be 0.")
 
 
-def script(
+def script[P: Planned](
     jobs: Sequence[tuple[P, Status]],
     data_dir: files.PathLike | None,
     *,
@@ -87,7 +84,7 @@ def command(name: str, data_dir: files.PathLike | None, **flags: Any) -> str:
     return shlex.join(["fsl-jax", name, *(f"--{key}={value}" for key, value in flags.items())])
 
 
-def finish_in_turn(
+def finish_in_turn[P: Planned](
     jobs: Sequence[tuple[P, Status]],
     finish: Callable[[P], None],
     diverged: Callable[[P], None],
