@@ -122,7 +122,8 @@ class Embedder:
             np.frombuffer(x, "<f4", offset=_RECORD.itemsize) if x else None for x in entries
         ]
         if content and entries[0] and all(entries):
-            digest, blank, stack, _ = np.frombuffer(entries[0], _RECORD, 1)[0].item()
+            fields: Any = np.frombuffer(entries[0], _RECORD, 1)[0].item()
+            digest, blank, stack, _ = fields
             return _Photo(ImageRecord(content.path, digest, blank, stack), content, features, [])
         if isinstance(decoded := self.reader.decode((number, image)), str):
             return decoded
