@@ -257,7 +257,7 @@ def test_a_converted_teachers_classes_are_put_in_order(state, data_dir, tmp_path
     [
         (lambda path, state: None, "does not exist"),
         (lambda path, state: path.write_text("<html>"), "damaged, or another kind of file"),
-        (lambda path, state: torch.save({"model": shutil.which}, path), "asks to run shutil.which"),
+        (lambda path, state: torch.save(torch.nn.Linear(2, 2), path), "save the `state_dict"),
         (lambda path, state: checkpoint(path, {"fc.bias": torch.ones(2)}), "does not hold the"),
         (lambda path, state: checkpoint(path, narrow(state, 60)), "has 60 classes"),
         (

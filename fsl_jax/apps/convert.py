@@ -1,11 +1,8 @@
 """Checkpoints of the RFS and IER authors' code, as exported models."""
 
-import argparse
 import hashlib
-import pickle
 import re
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -20,6 +17,7 @@ from fsl_jax.models.heads import HeadSpec
 from fsl_jax.models.model import Model, Preprocessing
 from fsl_jax.models.network import Network
 from fsl_jax.models.origin import Origin, default_origin
+from fsl_jax.models.pytorch_files import read_checkpoint
 from fsl_jax.models.pytorch_weights import translate
 
 _DATA = {
@@ -34,19 +32,10 @@ _LAYERS = [
     ("^eq_head", "equivariance_head"),
     ("^inv_head", "invariance_head"),
 ]
-# Beside tensors: the authors' command-line options, and a learning rate that NumPy has decayed.
-_SCALAR = np.float64(0).__reduce__()[0]
-_PLAIN: list[Any] = [
-    argparse.Namespace,
-    np.dtype,
-    _SCALAR,
-    (_SCALAR, "numpy.core.multiarray.scalar"),
-]
-_PLAIN += [type(np.dtype(kind)) for kind in ("f4", "f8", "i4", "i8")]
 
 
 def convert(checkpoint: files.PathLike, data: str, output: files.PathLike) -> Model:
-    """Writes a ResNet-12 `.pth` file as a model folder. Needs the `torch` extra.
+    """Writes a ResNet-12 `.pth` file as a model folder.
 
     Args:
         data: the benchmark that it was trained on, which fixes its preprocessing.
@@ -111,15 +100,13 @@ def _read(path: Path) -> dict[str, np.ndarray]:
     if not path.is_file():
         raise InputError(f"the checkpoint {path} does not exist.")
     try:
-        import torch
-    except ImportError as error:
-        raise InputError("convert needs PyTorch: pip install '.[torch]'.") from error
-    try:
-        with torch.serialization.safe_globals(_PLAIN):
-            content = torch.load(path, map_location="cpu", weights_only=True)
+        content = read_checkpoint(path)
         state = content.get("model", content.get("state_dict", content))
-        return {key.removeprefix("module."): x.detach().float().numpy() for key, x in state.items()}
-    except Exception as error:  # PyTorch raises whatever its unpickler meets.
-        asked = isinstance(error, pickle.UnpicklingError) and re.search(r"GLOBAL (\S+)", str(error))
-        cause = f"it asks to run {asked[1]}" if asked else "it is damaged, or another kind of file"
-        raise InputError(f"{path} is not a checkpoint of weights alone: {cause}.") from error
+        return {key.removeprefix("module."): x.astype(np.float32) for key, x in state.items()}
+    except PermissionError:
+        raise
+    except Exception as error:  # A damaged pickle can raise anything.
+        raise InputError(
+            f"{path} is not a checkpoint of weights: it is damaged, or another kind of file. "
+            "Of a whole model, save the `state_dict()`."
+        ) from error
