@@ -66,15 +66,24 @@ class TextEncoder:
         return np.concatenate(features)[: len(texts)]
 
     def _embedded(self, texts: Sequence[str], length: int) -> np.ndarray:
-        """The model was trained on lower-case text that is padded to its full length."""
-        from tokenizers import Tokenizer
-
-        tokenizer = Tokenizer.from_file(str(self.folder / "tokenizer.json"))
-        tokenizer.enable_truncation(length)
-        tokenizer.enable_padding(length=length, pad_id=tokenizer.token_to_id("<pad>"))
-        ids = [tokenizer.encode(text.lower()).ids for text in texts]
+        ids = token_ids(self.folder / "tokenizer.json", texts, length)
         # The table is half of the whole model, so only the rows that are needed are read.
         with safe_open(self.weights_file, "numpy") as file:
             table = file.get_slice("text_model.embeddings.token_embedding.weight")
             rows = {n: table[n : n + 1][0] for n in set().union(*ids)}
         return np.array([[rows[n] for n in each] for each in ids], np.float32)
+
+
+def token_ids(file: Path, texts: Sequence[str], length: int) -> list[list[int]]:
+    """The model was trained on lower-case text that is padded to its full length."""
+    import tokenizers
+
+    tokenizer: Any = tokenizers.Tokenizer.from_file(str(file))
+    if tokenizers.__version__.startswith("0."):  # transformers allows no later version beside it.
+        tokenizer.enable_truncation(length)
+        tokenizer.no_padding()
+    else:
+        tokenizer.truncation, tokenizer.padding = tokenizers.Truncation(length), None
+        tokenizer = tokenizer.compile()
+    padding = [tokenizer.token_to_id("<pad>")] * length
+    return [[*tokenizer.encode(text.lower()).ids, *padding][:length] for text in texts]
