@@ -3,21 +3,23 @@
 #   make demo EXTRAS=cuda VENV=.venv-cuda
 # .python-version has the newest Python that Grain is built for.
 NEWEST := $(shell cat .python-version)
-PYTHON ?= $(or $(shell command -v python$(NEWEST)),python3)
+PYTHON ?= $(or $(shell command -v python$(NEWEST) 2>/dev/null),python3)
 VENV ?= .venv
 EXTRAS ?=
 
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip
 comma := ,
+check_python = $(1) -c 'import sys; (3, 12) <= sys.version_info[:2] <= ($(subst .,$(comma),$(NEWEST))) or sys.exit("Python 3.12 to $(NEWEST) is needed: $(2)")'
 
 .PHONY: install demo test lint lint-scripts check-install
 
 install: $(VENV)/.installed
 
 $(VENV)/.installed: pyproject.toml setup.py
-	@$(PYTHON) -c 'import sys; (3, 12) <= sys.version_info[:2] <= ($(subst .,$(comma),$(NEWEST))) or sys.exit("Python 3.12 to $(NEWEST) is needed: make PYTHON=python$(NEWEST)")'
-	$(PYTHON) -m venv $(VENV)
+	@test -x $(BIN)/python || $(call check_python,$(PYTHON),make PYTHON=python$(NEWEST))
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	@$(call check_python,$(BIN)/python,delete $(VENV))
 	$(PIP) install --quiet --editable '.[dev$(if $(EXTRAS),$(comma)$(EXTRAS))]'
 	@touch $@
 

@@ -37,7 +37,10 @@ def test_tensors_of_every_layout(dtype, save):
         "scalar": whole[1, 1, 1, 1],
         "empty": torch.zeros(0, 3, dtype=whole.dtype),
         "parameter": torch.nn.Parameter(whole, requires_grad=False),
+        "buffer": torch.nn.Buffer(whole),
+        "marked": torch.nn.Parameter(whole, requires_grad=False),
     }
+    tensors["marked"].note = "an attribute"
     for name, array in read_checkpoint(save(tensors)).items():
         assert array.dtype.name == dtype
         expected = tensors.pop(name).double().numpy()
@@ -64,6 +67,7 @@ def test_other_objects_are_skipped_and_none_is_run(save, tmp_path):
         collections.deque([1, 2]),
         {b"bytes", 1j},
         torch.ones(2, dtype=torch.complex64),
+        torch.quantize_per_tensor(torch.ones(2), 0.1, 0, torch.qint8),
         layer,
     ]
     content = read_checkpoint(save({"others": others, "epoch": 3, "model": layer.state_dict()}))

@@ -25,8 +25,17 @@ _DTYPES = {
     "CharStorage": "int8",
     "ByteStorage": "uint8",
     "BoolStorage": "bool",
+    "QInt32Storage": "int32",
+    "QInt8Storage": "int8",
+    "QUInt8Storage": "uint8",
     "UntypedStorage": "uint8",
 }
+# These functions give a tensor a role or a device, which an array does without.
+_WRAPPERS = (
+    "_rebuild_parameter",
+    "_rebuild_parameter_with_state",
+    "_rebuild_device_tensor_from_cpu_tensor",
+)
 
 
 def read_checkpoint(path: Path) -> Any:
@@ -91,10 +100,10 @@ class _Unpickler(pickle.Unpickler):
         self.storages: dict[str, _Storage] = {}
 
     def find_class(self, module: str, name: str) -> Any:
-        known = {
+        known = dict.fromkeys(_WRAPPERS, lambda tensor, *_: tensor) | {
             "OrderedDict": collections.OrderedDict,
             "_rebuild_tensor_v2": _tensor,
-            "_rebuild_parameter": lambda tensor, *_: tensor,
+            "_rebuild_from_type_v2": lambda build, _, arguments, __: build(*arguments),
         }
         return name if name in _DTYPES else known.get(name, _StandIn)
 
