@@ -41,7 +41,7 @@ _FINE_TUNING: dict[str, Any] = {
     "frozen_statistics": True,  # Those of a few small batches would spoil the features.
     "optimizer.name": "adamw",
     "optimizer.learning_rate": 1e-3,
-    "optimizer.backbone_factor": 0.02,
+    "optimizer.backbone_factor": 0.0005,  # Higher rates lose accuracy; see docs/results.md.
     "optimizer.weight_decay": 0.01,
     "optimizer.schedule": "linear",
     "optimizer.warmup_share": 0.2,
