@@ -28,7 +28,7 @@ demo: install
 
 # Some tests compare with PyTorch.
 $(VENV)/.torch: $(VENV)/.installed
-	$(BIN)/python -m pip install --quiet --no-compile torch==2.16.0
+	$(PIP) install --quiet --no-compile torch==2.16.0
 	@touch $@
 
 test: $(VENV)/.torch
