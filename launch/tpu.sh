@@ -158,7 +158,7 @@ setup() {
   on all 'set -e
 rm -rf fsl/source && mkdir -p fsl/source && tar -xzf fsl_jax.tar.gz -C fsl/source
 python3 -m pip install --quiet --upgrade --target=fsl/tools uv
-test -d fsl/venv || fsl/tools/bin/uv venv --quiet --python=3.14 fsl/venv
+test -d fsl/venv || fsl/tools/bin/uv venv --quiet --python='"$(<"$repo/.python-version")"' fsl/venv
 fsl/tools/bin/uv pip install --quiet --python=fsl/venv --reinstall-package=fsl-jax "./fsl/source[tpu]"' || return
   [[ ! $before ]] || on all "set -e; . fsl/venv/bin/activate; $before"
 }
